@@ -1,0 +1,166 @@
+package bundle
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"davit.dev/davit/internal/naming"
+)
+
+// Property types.
+const (
+	TypePackage         = "olm.package"
+	TypePackageRequired = "olm.package.required"
+	TypeAPI             = "olm.gvk"
+	TypeAPIRequired     = "olm.gvk.required"
+	TypeLabel           = "olm.label"
+	TypeLabelRequired   = "olm.label.required"
+	TypeConstraint      = "olm.constraint"
+	TypeDeprecated      = "olm.deprecated"
+	TypeObject          = "olm.bundle.object"
+	TypeCSVMetadata     = "olm.csv.metadata"
+)
+
+// Property is one fact about a bundle: what it is, provides or needs.
+type Property struct {
+	Type  string          `json:"type"`
+	Value json.RawMessage `json:"value"`
+}
+
+// NewProperty encodes a value.
+func NewProperty(kind string, value any) Property {
+	return Property{Type: kind, Value: naming.JSON(value)}
+}
+
+// PackageValue is the value of olm.package and of olm.package.required.
+type PackageValue struct {
+	PackageName  string `json:"packageName"`
+	Version      string `json:"version,omitempty"`
+	VersionRange string `json:"versionRange,omitempty"`
+	Release      string `json:"release,omitempty"`
+}
+
+// API is the value of olm.gvk and of olm.gvk.required.
+type API struct {
+	Group   string `json:"group"`
+	Kind    string `json:"kind"`
+	Version string `json:"version"`
+}
+
+// Key is the API's name in olm.providedAPIs.
+func (a API) Key() string {
+	return naming.APIKey(schema.GroupVersionKind{Group: a.Group, Version: a.Version, Kind: a.Kind})
+}
+
+// PropertyList is the content of a CSV's operatorframework.io/properties annotation.
+type PropertyList struct {
+	Properties []Property `json:"properties"`
+}
+
+// ProvidedAPIs lists the CRDs and APIServices that a CSV owns.
+func ProvidedAPIs(csv *v1alpha1.ClusterServiceVersion) []API {
+	return apis(csv.Spec.CustomResourceDefinitions.Owned, csv.Spec.APIServiceDefinitions.Owned)
+}
+
+// CRDAPI is the API that a CRD description names.
+func CRDAPI(crd v1alpha1.CRDDescription) API {
+	_, group, _ := strings.Cut(crd.Name, ".")
+	return API{Group: group, Version: crd.Version, Kind: crd.Kind}
+}
+
+func apis(crds []v1alpha1.CRDDescription, services []v1alpha1.APIServiceDescription) []API {
+	var found []API
+	for _, crd := range crds {
+		found = append(found, CRDAPI(crd))
+	}
+	for _, service := range services {
+		found = append(found, API{Group: service.Group, Version: service.Version, Kind: service.Kind})
+	}
+	return found
+}
+
+// CSVProperties derives the provided and required APIs from a CSV's spec, and names the package if there is one.
+func CSVProperties(csv *v1alpha1.ClusterServiceVersion, pkg string) []Property {
+	var properties []Property
+	if pkg != "" {
+		properties = append(properties, NewProperty(TypePackage, PackageValue{PackageName: pkg, Version: csv.Spec.Version.String()}))
+	}
+	for _, api := range ProvidedAPIs(csv) {
+		properties = append(properties, NewProperty(TypeAPI, api))
+	}
+	for _, api := range apis(csv.Spec.CustomResourceDefinitions.Required, csv.Spec.APIServiceDefinitions.Required) {
+		properties = append(properties, NewProperty(TypeAPIRequired, api))
+	}
+	return properties
+}
+
+// Properties derives what a catalog says of the bundle as a member of pkg.
+func (b *Bundle) Properties(pkg string) ([]Property, error) {
+	properties := CSVProperties(b.CSV, pkg)
+	for _, object := range b.Objects {
+		if object.GetKind() != CRDKind {
+			continue
+		}
+		for _, api := range CRDAPIs(object) {
+			property := NewProperty(TypeAPI, api)
+			if !slices.ContainsFunc(properties, func(p Property) bool { return p.Type == TypeAPI && slices.Equal(p.Value, property.Value) }) {
+				properties = append(properties, property)
+			}
+		}
+	}
+	if declared := b.CSV.Annotations["olm.properties"]; declared != "" {
+		var more []Property
+		if err := json.Unmarshal([]byte(declared), &more); err != nil {
+			return nil, fmt.Errorf("annotation olm.properties of %s: %w", b.CSV.Name, err)
+		}
+		properties = append(properties, more...)
+	}
+	return properties, nil
+}
+
+// CRDAPIs lists every version of a CRD.
+func CRDAPIs(crd *unstructured.Unstructured) []API {
+	group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")
+	kind, _, _ := unstructured.NestedString(crd.Object, "spec", "names", "kind")
+	versions, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "spec", "versions")
+	listed, _ := versions.([]any)
+	var found []API
+	for _, item := range listed {
+		version, _ := item.(map[string]any)
+		name, _ := version["name"].(string)
+		found = append(found, API{Group: group, Version: name, Kind: kind})
+	}
+	if only, ok, _ := unstructured.NestedString(crd.Object, "spec", "version"); ok && len(found) == 0 {
+		found = append(found, API{Group: group, Version: only, Kind: kind})
+	}
+	return found
+}
+
+// Declared reads a bundle's package, and the properties that its metadata directory declares.
+func Declared(files fs.FS) (pkg string, properties []Property, err error) {
+	metadata, err := readMetadata(files, "dependencies.yaml", "properties.yaml")
+	if err != nil {
+		return "", nil, err
+	}
+	for _, dependency := range metadata.Dependencies {
+		switch dependency.Type {
+		case TypeAPI:
+			dependency.Type = TypeAPIRequired
+		case TypePackage:
+			var value PackageValue
+			if err := json.Unmarshal(dependency.Value, &value); err != nil {
+				return "", nil, fmt.Errorf("dependencies.yaml: %w", err)
+			}
+			dependency = NewProperty(TypePackageRequired, PackageValue{PackageName: value.PackageName, VersionRange: value.Version})
+		}
+		properties = append(properties, dependency)
+	}
+	return metadata.annotation(PackageKey), append(properties, metadata.Properties...), nil
+}

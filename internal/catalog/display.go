@@ -1,0 +1,71 @@
+package catalog
+
+import (
+	"encoding/json"
+	"errors"
+
+	"github.com/operator-framework/api/pkg/lib/version"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+)
+
+// About is a package's own description and icon.
+type About struct {
+	Description string         `json:"description,omitempty"`
+	Icon        *v1alpha1.Icon `json:"icon,omitempty"`
+}
+
+// Display returns the CSV that describes a bundle to people, or nil if the catalog has none.
+func (p *Package) Display(b *Bundle) (*v1alpha1.ClusterServiceVersion, error) {
+	csv := &v1alpha1.ClusterServiceVersion{}
+	if b.embedsCSV {
+		return csv, p.load(b.objects[0], csv)
+	}
+	if b.csvMetadata.length == 0 {
+		return nil, nil
+	}
+	// olm.csv.metadata is a CSV's spec but for these keys.
+	var renamed struct {
+		Annotations, Labels map[string]string
+		CRDDescriptions     v1alpha1.CustomResourceDefinitions
+	}
+	var about About
+	err := errors.Join(p.load(b.csvMetadata, &csv.Spec, &renamed), p.load(b.relatedImages, &csv.Spec.RelatedImages), p.load(p.about, &about))
+	csv.Name, csv.Annotations, csv.Labels = b.Name, renamed.Annotations, renamed.Labels
+	csv.Spec.CustomResourceDefinitions = renamed.CRDDescriptions
+	csv.Spec.Version = version.OperatorVersion{Version: b.Version}
+	if csv.Spec.Description == "" {
+		csv.Spec.Description = about.Description
+	}
+	if about.Icon != nil {
+		csv.Spec.Icon = []v1alpha1.Icon{*about.Icon}
+	}
+	return csv, err
+}
+
+func (p *Package) load(piece blob, targets ...any) error {
+	data, err := p.spool.read(piece)
+	if err != nil || len(data) == 0 {
+		return err
+	}
+	for _, target := range targets {
+		if err := json.Unmarshal(data, target); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Summary returns what summarise makes of the package. It is made once and kept on disk with the index.
+func (p *Package) Summary(summarise func(*Package) ([]byte, error)) ([]byte, error) {
+	p.summary.Lock()
+	defer p.summary.Unlock()
+	if p.summary.length > 0 {
+		return p.spool.read(p.summary.blob)
+	}
+	data, err := summarise(p)
+	if err != nil {
+		return nil, err
+	}
+	p.summary.blob, err = p.spool.write(data)
+	return data, err
+}
