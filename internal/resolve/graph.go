@@ -1,0 +1,271 @@
+package resolve
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/blang/semver/v4"
+
+	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/catalog"
+)
+
+// node is something that can be part of a solution.
+type node struct {
+	name   string
+	label  string
+	traits *bundle.Traits
+	// entry and catalog are set for a bundle that could be installed.
+	entry   *catalog.Entry
+	catalog *Catalog
+	// unreadable is set for a stand-in for content that cannot be read. It meets any requirement, and whoever picks it waits.
+	unreadable *Unreadable
+	// existing is set for a CSV of this namespace.
+	existing bool
+
+	needs []*need
+	// barred says why the node can never be chosen.
+	barred string
+}
+
+// need is a requirement with the nodes that meet it, best first. Nodes of one catalog share it.
+type need struct {
+	requirement
+	candidates []*node
+}
+
+// root is a Want with its candidates, best first.
+type root struct {
+	Want
+	Outcome
+	installed  *node
+	candidates []*node
+	chosen     *node
+}
+
+// graph is the part of the catalogs that the Wants can reach.
+type graph struct {
+	Problem
+	roots            []*root
+	existing, shared []*node
+	// nodes holds existing ones and bundles, in the order in which they were found.
+	nodes      []*node
+	bundles    map[bundleKey]*node
+	needs      map[needKey]*need
+	subscribed map[string]bool
+}
+
+type bundleKey struct {
+	catalog *Catalog
+	bundle  *catalog.Bundle
+}
+
+type needKey struct {
+	catalog     *Catalog
+	kind, value string
+}
+
+func newGraph(problem Problem) *graph {
+	g := &graph{Problem: problem, bundles: map[bundleKey]*node{}, needs: map[needKey]*need{}, subscribed: map[string]bool{}}
+	for i, csv := range problem.Installed {
+		label := fmt.Sprintf("@existing/%s//%s", problem.Namespace, csv.Name)
+		g.existing = append(g.existing, &node{name: csv.Name, label: label, traits: &problem.Installed[i].Traits, existing: true})
+	}
+	g.nodes = slices.Clone(g.existing)
+	for i, csv := range problem.Shared {
+		g.shared = append(g.shared, &node{name: csv.Name, label: csv.Name, traits: &problem.Shared[i].Traits})
+	}
+	for _, want := range problem.Wants {
+		g.roots = append(g.roots, g.root(want))
+		g.subscribed[want.Package] = true
+	}
+	for i := 0; i < len(g.nodes); i++ {
+		g.expand(g.nodes[i])
+	}
+	return g
+}
+
+func (g *graph) root(want Want) *root {
+	r := &root{Want: want}
+	if i := slices.IndexFunc(g.existing, func(n *node) bool { return n.name == want.Installed }); i >= 0 {
+		r.installed = g.existing[i]
+	}
+	source, channels, err := g.channelsOf(want)
+	r.Err = err
+	for _, channel := range channels {
+		entries := channel.Order
+		if r.installed == nil && want.StartingCSV != "" {
+			entries = channel.Entries
+		}
+		for _, entry := range entries {
+			if r.accepts(entry) {
+				r.candidates = append(r.candidates, g.bundleNode(source, entry))
+			}
+		}
+	}
+	slices.SortStableFunc(r.candidates, func(a, b *node) int { return trueFirst(a.name == want.Prefer, b.name == want.Prefer) })
+	if r.installed != nil {
+		r.candidates = append(r.candidates, r.installed)
+	}
+	if r.Err == nil && len(r.candidates) == 0 {
+		r.Err = Unsatisfiable{fmt.Sprintf("no operators found with name %s in channel %s of package %s in the catalog referenced by subscription %s",
+			want.StartingCSV, cmp.Or(want.Channel, "*"), want.Package, want.Name)}
+	}
+	return r
+}
+
+func (r *root) accepts(entry *catalog.Entry) bool {
+	if r.installed != nil {
+		return !r.Hold && entry.Succeeds(r.installed.name, r.installed.traits.Version)
+	}
+	return r.StartingCSV == "" || r.StartingCSV == entry.Name
+}
+
+func (g *graph) channelsOf(want Want) (*Catalog, []*catalog.Channel, error) {
+	missing := func(format string, args ...any) error {
+		return Unsatisfiable{"no operators found " + fmt.Sprintf(format, args...) + " referenced by subscription " + want.Name}
+	}
+	i := slices.IndexFunc(g.Catalogs, func(c *Catalog) bool { return c.NamespacedName == want.Catalog })
+	if i < 0 {
+		return nil, nil, missing("from catalog %s in namespace %s", want.Catalog.Name, want.Catalog.Namespace)
+	}
+	source := g.Catalogs[i]
+	if source.Index == nil {
+		return nil, nil, source.unreadable(nil)
+	}
+	pkg := source.Index.Package(want.Package)
+	switch {
+	case pkg == nil:
+		return nil, nil, missing("in package %s in the catalog", want.Package)
+	case pkg.Err != nil:
+		return nil, nil, source.unreadable(pkg)
+	case want.Channel == "":
+		return source, slices.Concat(channelsBy(pkg, true), channelsBy(pkg, false)), nil
+	case pkg.Channel(want.Channel) == nil:
+		return nil, nil, missing("in channel %s of package %s in the catalog", want.Channel, want.Package)
+	}
+	return source, []*catalog.Channel{pkg.Channel(want.Channel)}, nil
+}
+
+func (c *Catalog) unreadable(pkg *catalog.Package) *Unreadable {
+	if pkg == nil {
+		return &Unreadable{Catalog: c.NamespacedName, Cause: c.Err}
+	}
+	return &Unreadable{Catalog: c.NamespacedName, Cause: fmt.Errorf("package %s is invalid: %w", pkg.Name, pkg.Err)}
+}
+
+// channelsBy returns a package's default channel, or its others.
+func channelsBy(pkg *catalog.Package, isDefault bool) []*catalog.Channel {
+	return slices.DeleteFunc(slices.Clone(pkg.Channels), func(c *catalog.Channel) bool { return (c.Name == pkg.DefaultChannel) != isDefault })
+}
+
+func (g *graph) bundleNode(source *Catalog, entry *catalog.Entry) *node {
+	key := bundleKey{source, entry.Bundle}
+	if known := g.bundles[key]; known != nil {
+		return known
+	}
+	n := &node{
+		name: entry.Name, traits: &entry.Bundle.Traits, entry: entry, catalog: source,
+		label: fmt.Sprintf("%s/%s/%s/%s", source.Name, source.Namespace, entry.Channel.Name, entry.Name),
+	}
+	minimum, err := semver.ParseTolerant(entry.Bundle.MinKubeVersion)
+	switch {
+	case n.traits.Deprecated:
+		n.barred = fmt.Sprintf("bundle %s is deprecated", n.name)
+	case err == nil && minimum.GT(g.KubeVersion):
+		n.barred = fmt.Sprintf("bundle %s needs Kubernetes %s and the cluster runs %s", n.name, minimum, g.KubeVersion)
+	}
+	g.bundles[key] = n
+	g.nodes = append(g.nodes, n)
+	return n
+}
+
+func (g *graph) expand(n *node) {
+	for _, property := range n.traits.Properties {
+		if !isRequirement(property) || n.barred != "" {
+			continue
+		}
+		key := needKey{n.catalog, property.Type, string(property.Value)}
+		if g.needs[key] == nil {
+			parsed, err := parseRequirement(property)
+			if err != nil {
+				if !n.existing {
+					n.barred = fmt.Sprintf("bundle %s has a malformed %s: %v", n.name, property.Type, err)
+				}
+				continue
+			}
+			g.needs[key] = &need{requirement: parsed, candidates: g.candidates(parsed, n.catalog)}
+		}
+		n.needs = append(n.needs, g.needs[key])
+	}
+}
+
+// candidates lists what meets a requirement of a bundle from home: what runs, what is subscribed to, then the catalogs.
+func (g *graph) candidates(required requirement, home *Catalog) []*node {
+	found := slices.Concat(g.existing, g.shared)
+	for _, r := range g.roots {
+		found = append(found, r.candidates...)
+	}
+	found = slices.DeleteFunc(found, func(n *node) bool { return !required.matches(n.traits) })
+	sources := slices.Clone(g.Catalogs)
+	slices.SortStableFunc(sources, func(a, b *Catalog) int { return trueFirst(a == home, b == home) })
+	for _, source := range sources {
+		found = append(found, g.search(source, required)...)
+	}
+	seen := map[*node]bool{}
+	return slices.DeleteFunc(found, func(n *node) bool {
+		repeated := seen[n]
+		seen[n] = true
+		return repeated
+	})
+}
+
+func (g *graph) search(source *Catalog, required requirement) []*node {
+	if g.subscribed[required.pkg] {
+		return nil
+	}
+	if source.Index == nil {
+		return []*node{{unreadable: source.unreadable(nil)}}
+	}
+	packages := source.Index.Packages
+	if required.api != nil {
+		packages = source.Index.Providers(*required.api)
+	} else if required.pkg != "" {
+		packages = slices.DeleteFunc([]*catalog.Package{source.Index.Package(required.pkg)}, func(p *catalog.Package) bool { return p == nil })
+	}
+	var found []*node
+	for _, isDefault := range []bool{true, false} {
+		for _, pkg := range packages {
+			switch {
+			case g.subscribed[pkg.Name]: // Its Subscription decides which version runs.
+			case pkg.Err == nil:
+				found = append(found, g.matching(source, channelsBy(pkg, isDefault), required)...)
+			case isDefault && couldMeet(pkg, required):
+				found = append(found, &node{unreadable: source.unreadable(pkg)})
+			}
+		}
+	}
+	return found
+}
+
+func (g *graph) matching(source *Catalog, channels []*catalog.Channel, required requirement) []*node {
+	var found []*node
+	for _, channel := range channels {
+		for _, entry := range channel.Order {
+			if required.matches(&entry.Bundle.Traits) {
+				found = append(found, g.bundleNode(source, entry))
+			}
+		}
+	}
+	return found
+}
+
+func couldMeet(invalid *catalog.Package, required requirement) bool {
+	for _, b := range invalid.Bundles {
+		if required.matches(&b.Traits) {
+			return true
+		}
+	}
+	return invalid.Name == required.pkg
+}

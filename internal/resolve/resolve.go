@@ -1,0 +1,135 @@
+// Package resolve chooses which bundles a namespace installs next, or explains why it cannot.
+package resolve
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/blang/semver/v4"
+	"k8s.io/apimachinery/pkg/types"
+
+	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/catalog"
+)
+
+// Problem is everything that one namespace's resolution depends on.
+type Problem struct {
+	Namespace string
+	Catalogs  []*Catalog
+	Wants     []Want
+	// Installed leaves out CSVs whose successor exists.
+	Installed []Installed
+	// Shared are operators of other namespaces that serve this one. They meet requirements and conflict with nothing.
+	Shared      []Installed
+	KubeVersion semver.Version
+}
+
+// Catalog is a visible catalog. Index is nil, and Err says why, while it has never been read.
+type Catalog struct {
+	types.NamespacedName
+	Priority int
+	Index    *catalog.Index
+	Err      error
+}
+
+// Want is a Subscription.
+type Want struct {
+	Name, Package, Channel, StartingCSV string
+	Catalog                             types.NamespacedName
+	// Installed names one of Problem.Installed, or nothing.
+	Installed string
+	// Hold keeps the installed version for now.
+	Hold bool
+	// Prefer names a bundle that stays chosen while it is a candidate: that of a plan under review.
+	Prefer string
+}
+
+// Installed is an existing CSV.
+type Installed struct {
+	Name string
+	bundle.Traits
+}
+
+// Result has an outcome for each Want, and the bundles to install.
+type Result struct {
+	Outcomes map[string]*Outcome
+	Groups   []*Group
+}
+
+// Outcome is what became of one Want.
+type Outcome struct {
+	Err error
+	// HeldBack says why a better candidate was passed over.
+	HeldBack string
+}
+
+// Group is a set of bundles that must be installed together. Groups are independent of each other.
+type Group struct {
+	Choices []*Choice
+	// Wants are those that have a choice here or need one.
+	Wants []string
+}
+
+// Choice is a bundle to install.
+type Choice struct {
+	Entry   *catalog.Entry
+	Catalog types.NamespacedName
+	// Replaces is the CSV that it upgrades, else what the catalog says it replaces.
+	Replaces string
+	// Wants chose it. A dependency has none.
+	Wants []string
+}
+
+// Unsatisfiable is a set of statements that cannot all hold.
+type Unsatisfiable []string
+
+func (u Unsatisfiable) Error() string {
+	return "constraints not satisfiable: " + strings.Join(u, ", ")
+}
+
+// Unreadable says that the answer depends on a catalog that cannot be read.
+type Unreadable struct {
+	Catalog types.NamespacedName
+	Cause   error
+}
+
+func (u *Unreadable) Error() string {
+	return fmt.Sprintf("error using catalogsource %s: %v", u.Catalog, u.Cause)
+}
+
+func (u *Unreadable) Unwrap() error { return u.Cause }
+
+// Resolve solves a problem. A Want that cannot be met fails alone, and its CSV stays as it is.
+func Resolve(problem Problem) Result {
+	problem.Catalogs = slices.SortedFunc(slices.Values(problem.Catalogs), func(a, b *Catalog) int {
+		return cmp.Or(cmp.Compare(b.Priority, a.Priority), trueFirst(a.Namespace == problem.Namespace, b.Namespace == problem.Namespace),
+			cmp.Compare(a.Name, b.Name))
+	})
+	// What runs already outranks a newcomer.
+	problem.Wants = slices.SortedFunc(slices.Values(problem.Wants), func(a, b Want) int {
+		return cmp.Or(trueFirst(a.Installed != "", b.Installed != ""), cmp.Compare(a.Name, b.Name))
+	})
+	byName := func(a, b Installed) int { return cmp.Compare(a.Name, b.Name) }
+	problem.Installed = slices.SortedFunc(slices.Values(problem.Installed), byName)
+	problem.Shared = slices.SortedFunc(slices.Values(problem.Shared), byName)
+
+	graph := newGraph(problem)
+	chosen := newFormula(graph).choose()
+	result := Result{Outcomes: map[string]*Outcome{}, Groups: graph.groups(chosen)}
+	for _, root := range graph.roots {
+		result.Outcomes[root.Name] = &root.Outcome
+	}
+	return result
+}
+
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
+		return -1
+	}
+	return 1
+}
