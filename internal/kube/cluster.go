@@ -1,0 +1,234 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/client-go/kubernetes"
+	clientscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
+
+	"davit.dev/davit/internal/naming"
+)
+
+// Scheme knows every type that Davit reads or writes.
+var Scheme = runtime.NewScheme()
+
+func init() {
+	builder := runtime.NewSchemeBuilder(clientscheme.AddToScheme, extensionsv1.AddToScheme, registrationv1.AddToScheme,
+		v1alpha1.AddToScheme, operatorsv1.AddToScheme, operatorsv2.AddToScheme)
+	utilruntime.Must(builder.AddToScheme(Scheme))
+}
+
+// Kinds of which the metadata alone is watched, or that have no Go type here.
+var (
+	CRDKind   = extensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")
+	CSVKind   = v1alpha1.SchemeGroupVersion.WithKind(naming.CSVKind)
+	proxyKind = schema.GroupVersionKind{Group: "config.openshift.io", Version: "v1", Kind: "Proxy"}
+)
+
+// RecordLabel marks the ConfigMaps in Davit's namespace that record installs.
+const RecordLabel = "davit.dev/record"
+
+// Cluster holds the watched objects, and writes so that they are current when the write returns.
+type Cluster struct {
+	// Namespace is Davit's own.
+	Namespace string
+	// Reader reads from the API server, not from the stores.
+	Reader client.Reader
+	*Discovery
+	*Events
+	Turns Turns
+
+	Catalogs      *Store[*v1alpha1.CatalogSource]
+	Subscriptions *Store[*v1alpha1.Subscription]
+	Plans         *Store[*v1alpha1.InstallPlan]
+	// CSVs holds those without the label of a copy. Originals and Original leave out other copies too.
+	CSVs       *Store[*v1alpha1.ClusterServiceVersion]
+	Copies     *Store[*Metadata]
+	Groups     *Store[*operatorsv1.OperatorGroup]
+	Operators  *Store[*operatorsv1.Operator]
+	Configs    *Store[*operatorsv1.OLMConfig]
+	Conditions *Store[*operatorsv2.OperatorCondition]
+
+	Namespaces          *Store[*corev1.Namespace]
+	ServiceAccounts     *Store[*corev1.ServiceAccount]
+	Roles               *Store[*rbacv1.Role]
+	RoleBindings        *Store[*rbacv1.RoleBinding]
+	ClusterRoles        *Store[*rbacv1.ClusterRole]
+	ClusterRoleBindings *Store[*rbacv1.ClusterRoleBinding]
+	CRDs                *Store[*Metadata]
+	APIServices         *Store[*registrationv1.APIService]
+	// These hold only what is labelled olm.managed.
+	Deployments  *Store[*appsv1.Deployment]
+	Services     *Store[*corev1.Service]
+	Certificates *Store[*corev1.Secret]
+	Validating   *Store[*admissionv1.ValidatingWebhookConfiguration]
+	Mutating     *Store[*admissionv1.MutatingWebhookConfiguration]
+	// These hold only what is owned by a CSV or part of an Operator.
+	Secrets, ConfigMaps *Store[*Metadata]
+	Records             *Store[*corev1.ConfigMap]
+	// Proxies is nil on a cluster without OpenShift's Proxy API.
+	Proxies *Store[*unstructured.Unstructured]
+
+	client    client.WithWatch
+	informers []cache.SharedIndexInformer
+	stores    map[schema.GroupKind][]watched
+	crds      sync.Map
+}
+
+// Connect prepares the stores. Run fills them.
+func Connect(ctx context.Context, config *rest.Config, namespace string) (*Cluster, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = -1 // The API server's priority and fairness paces its clients.
+	config.UserAgent = FieldManager
+	config.WarningHandlerWithContext = warningCollector{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return impersonator{next} })
+	direct, err := client.NewWithWatch(config, client.Options{Scheme: Scheme})
+	if err != nil {
+		return nil, err
+	}
+	clientset, err := kubernetes.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
+	c := &Cluster{
+		Namespace: namespace, Reader: direct, client: direct, stores: map[schema.GroupKind][]watched{},
+		Discovery: &Discovery{client: clientset.Discovery()}, Events: newEvents(ctx, clientset),
+	}
+	if served, err := c.Serves(ctx, CSVKind); err != nil {
+		return nil, fmt.Errorf("reaching the cluster: %w", err)
+	} else if !served {
+		return nil, errors.New("the cluster lacks Davit's CRDs; apply the output of 'davit manifests' first")
+	}
+	c.watchOLM()
+	c.watchKubernetes()
+	proxied, err := c.Serves(ctx, proxyKind)
+	if proxied {
+		c.Proxies = newStore(c, Empty(proxyKind), selection{})
+	}
+	return c, err
+}
+
+func (c *Cluster) watchOLM() {
+	c.Catalogs = newStore(c, &v1alpha1.CatalogSource{}, selection{})
+	c.Subscriptions = newStore(c, &v1alpha1.Subscription{}, selection{})
+	c.Plans = newStore(c, &v1alpha1.InstallPlan{}, selection{})
+	c.CSVs = newStore(c, &v1alpha1.ClusterServiceVersion{}, selection{labels: "!" + naming.CopiedFrom, indexes: csvIndexes})
+	c.Copies = newStore(c, metadataOf(CSVKind), selection{labels: naming.CopiedFrom, indexes: cache.Indexers{ByName: index(nameKeys)}})
+	c.Groups = newStore(c, &operatorsv1.OperatorGroup{}, selection{indexes: groupIndexes})
+	c.Operators = newStore(c, &operatorsv1.Operator{}, selection{indexes: operatorIndexes})
+	c.Configs = newStore(c, &operatorsv1.OLMConfig{}, selection{})
+	c.Conditions = newStore(c, &operatorsv2.OperatorCondition{}, selection{})
+}
+
+func (c *Cluster) watchKubernetes() {
+	c.Namespaces = newStore(c, &corev1.Namespace{}, selection{indexes: namespaceIndexes})
+	c.ServiceAccounts = newStore(c, &corev1.ServiceAccount{}, selection{})
+	c.Roles = newStore(c, &rbacv1.Role{}, selection{})
+	c.RoleBindings = newStore(c, &rbacv1.RoleBinding{}, selection{indexes: bindingIndexes})
+	c.ClusterRoles = newStore(c, &rbacv1.ClusterRole{}, selection{})
+	c.ClusterRoleBindings = newStore(c, &rbacv1.ClusterRoleBinding{}, selection{indexes: bindingIndexes})
+	c.CRDs = newStore(c, metadataOf(CRDKind), selection{})
+	c.APIServices = newStore(c, &registrationv1.APIService{}, selection{})
+
+	managed := selection{labels: naming.Managed + "=true"}
+	c.Deployments = newStore(c, &appsv1.Deployment{}, managed)
+	c.Services = newStore(c, &corev1.Service{}, managed)
+	c.Validating = newStore(c, &admissionv1.ValidatingWebhookConfiguration{}, managed)
+	c.Mutating = newStore(c, &admissionv1.MutatingWebhookConfiguration{}, managed)
+	managed.fields, managed.matches = "type="+string(corev1.SecretTypeTLS), isCertificate
+	c.Certificates = newStore(c, &corev1.Secret{}, managed)
+	c.Records = newStore(c, &corev1.ConfigMap{}, selection{namespace: c.Namespace, labels: RecordLabel})
+
+	related := selection{keep: func(o client.Object) bool { return len(naming.ComponentLabels(o))+len(naming.OwnersOf(o)) > 0 }}
+	c.Secrets = newStore(c, metadataOf(corev1.SchemeGroupVersion.WithKind("Secret")), related)
+	c.ConfigMaps = newStore(c, metadataOf(corev1.SchemeGroupVersion.WithKind("ConfigMap")), related)
+	c.CRDs.OnChange(func(before, after *Metadata) {
+		if after == nil {
+			c.crds.Delete(before.Name)
+		}
+	})
+}
+
+func isCertificate(object client.Object) bool {
+	switch secret := object.(type) {
+	case *corev1.Secret:
+		return secret.Type == corev1.SecretTypeTLS
+	case *unstructured.Unstructured:
+		return secret.Object["type"] == string(corev1.SecretTypeTLS)
+	}
+	return false
+}
+
+// Run starts the watches, which last as long as the context, and returns once the stores are full.
+func (c *Cluster) Run(ctx context.Context) error {
+	for _, informer := range c.informers {
+		go informer.RunWithContext(ctx)
+	}
+	for _, informer := range c.informers {
+		if !cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
+			return fmt.Errorf("reading the cluster: %w", ctx.Err())
+		}
+	}
+	return nil
+}
+
+// KindOf returns the kind of an object whose type is in the Scheme, or that names its kind.
+func (c *Cluster) KindOf(object runtime.Object) schema.GroupVersionKind {
+	kind, err := apiutil.GVKForObject(object, Scheme)
+	utilruntime.Must(err)
+	return kind
+}
+
+// Cached returns the whole of an object if a store has it, else nil.
+func (c *Cluster) Cached(like client.Object) client.Object {
+	for _, store := range c.stores[c.KindOf(like).GroupKind()] {
+		cached := store.lookup(like.GetNamespace(), like.GetName())
+		if _, partial := cached.(*Metadata); cached != nil && !partial {
+			return cached
+		}
+	}
+	return nil
+}
+
+// Namespaced reports whether objects of a kind have a namespace.
+func (c *Cluster) Namespaced(object runtime.Object) (bool, error) {
+	return c.client.IsObjectNamespaced(object)
+}
+
+// Closing reports whether a namespace is being deleted.
+func (c *Cluster) Closing(namespace string) bool {
+	found := c.Namespaces.Get("", namespace)
+	return found != nil && found.DeletionTimestamp != nil
+}
+
+// MayExist is false for an object that a store would have if it existed.
+func (c *Cluster) MayExist(like client.Object) bool {
+	switch kind := c.KindOf(like); {
+	case kind == CRDKind:
+		return c.CRDs.Get("", like.GetName()) != nil
+	case kind.Group == rbacv1.GroupName, kind.Kind == rbacv1.ServiceAccountKind, kind.Group == registrationv1.GroupName:
+		return c.Cached(like) != nil
+	}
+	return true
+}

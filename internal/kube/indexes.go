@@ -1,0 +1,124 @@
+package kube
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/tenancy"
+)
+
+// Indexes of single stores.
+const (
+	// ByName finds CSVs and copies by name.
+	ByName = "name"
+	// ByIdentity finds CSVs by naming.Owner, and Operators by their component label.
+	ByIdentity = "identity"
+	// ByReplaced finds CSVs by the "namespace/name" that they replace.
+	ByReplaced = "replaced"
+	// ByCRD finds CSVs by the name of a CRD that they own or require.
+	ByCRD = "crd"
+	// ByAPIService finds CSVs by the "version.group" of an APIService or native API that they own or require.
+	ByAPIService = "apiservice"
+	// ByTarget finds CSVs and groups by target namespace, "" being all.
+	ByTarget = "target"
+	// ByClaim finds groups by a key in olm.providedAPIs.
+	ByClaim = "claim"
+	// ByGroupLabel finds namespaces by the label of a group that targets them.
+	ByGroupLabel = "group-label"
+	// BySubject finds bindings by the user name of a service account.
+	BySubject = "subject"
+	// ByRole finds bindings by RoleKey.
+	ByRole = "role"
+)
+
+// CSV is a ClusterServiceVersion.
+type CSV = v1alpha1.ClusterServiceVersion
+
+var csvIndexes = cache.Indexers{
+	ByName:     index(nameKeys),
+	ByIdentity: index(func(csv *CSV) []string { return []string{naming.CSVOwner(csv).String()} }),
+	ByReplaced: index(func(csv *CSV) []string { return []string{csv.Namespace + "/" + csv.Spec.Replaces} }),
+	ByTarget:   index(func(csv *CSV) []string { return tenancy.MemberTargets(csv) }),
+	ByCRD: index(func(csv *CSV) (names []string) {
+		for _, crd := range slices.Concat(csv.Spec.CustomResourceDefinitions.Owned, csv.Spec.CustomResourceDefinitions.Required) {
+			names = append(names, crd.Name)
+		}
+		return names
+	}),
+	ByAPIService: index(func(csv *CSV) (names []string) {
+		for _, api := range slices.Concat(csv.Spec.APIServiceDefinitions.Owned, csv.Spec.APIServiceDefinitions.Required) {
+			names = append(names, api.GetName())
+		}
+		for _, api := range csv.Spec.NativeAPIs {
+			names = append(names, api.Version+"."+api.Group)
+		}
+		return names
+	}),
+}
+
+var groupIndexes = cache.Indexers{
+	ByClaim:  index(func(group *operatorsv1.OperatorGroup) []string { return tenancy.Claimed(group).UnsortedList() }),
+	ByTarget: index(func(group *operatorsv1.OperatorGroup) []string { return group.Status.Namespaces }),
+}
+
+var operatorIndexes = cache.Indexers{
+	ByIdentity: index(func(operator *operatorsv1.Operator) []string { return []string{naming.ComponentLabel(operator.Name)} }),
+}
+
+var namespaceIndexes = cache.Indexers{
+	ByGroupLabel: index(func(namespace *corev1.Namespace) []string {
+		return slices.DeleteFunc(slices.Collect(maps.Keys(namespace.Labels)), func(key string) bool { return !operatorsv1.IsOperatorGroupLabel(key) })
+	}),
+}
+
+var bindingIndexes = cache.Indexers{
+	BySubject: index(BoundAccounts),
+	ByRole: index(func(binding client.Object) []string {
+		ref, _ := Binding(binding)
+		if ref.Kind == "Role" {
+			return []string{RoleKey(binding.GetNamespace(), ref.Name)}
+		}
+		return []string{RoleKey("", ref.Name)}
+	}),
+}
+
+func nameKeys(object client.Object) []string { return []string{object.GetName()} }
+
+// RoleKey identifies a Role or, with no namespace, a ClusterRole.
+func RoleKey(namespace, name string) string { return namespace + "/" + name }
+
+// Binding reads a RoleBinding or a ClusterRoleBinding.
+func Binding(object client.Object) (rbacv1.RoleRef, []rbacv1.Subject) {
+	if binding, ok := object.(*rbacv1.RoleBinding); ok {
+		return binding.RoleRef, binding.Subjects
+	}
+	binding := object.(*rbacv1.ClusterRoleBinding)
+	return binding.RoleRef, binding.Subjects
+}
+
+// BoundAccounts lists the user names of the service accounts that a binding names.
+func BoundAccounts(binding client.Object) []string {
+	var users []string
+	_, subjects := Binding(binding)
+	for _, subject := range subjects {
+		switch {
+		case subject.Kind == rbacv1.UserKind && strings.HasPrefix(subject.Name, serviceaccount.ServiceAccountUsernamePrefix):
+			users = append(users, subject.Name)
+		case subject.Kind == rbacv1.ServiceAccountKind && subject.Namespace != "":
+			users = append(users, serviceaccount.MakeUsername(subject.Namespace, subject.Name))
+		case subject.Kind == rbacv1.ServiceAccountKind:
+			users = append(users, serviceaccount.MakeUsername(binding.GetNamespace(), subject.Name))
+		}
+	}
+	return users
+}

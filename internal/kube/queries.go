@@ -1,0 +1,87 @@
+package kube
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+
+	"davit.dev/davit/internal/naming"
+)
+
+// Original returns the named CSV unless it is a copy.
+func (c *Cluster) Original(namespace, name string) *CSV {
+	if csv := c.CSVs.Get(namespace, name); csv != nil && !csv.IsCopied() {
+		return csv
+	}
+	return nil
+}
+
+// Originals returns a namespace's CSVs without the copies.
+func (c *Cluster) Originals(namespace string) []*CSV { return WithoutCopies(c.CSVs.In(namespace)) }
+
+// WithoutCopies filters a list from the store of CSVs.
+func WithoutCopies(csvs []*CSV) []*CSV { return slices.DeleteFunc(csvs, (*CSV).IsCopied) }
+
+// Owner returns the CSV that owner labels name, or nil.
+func (c *Cluster) Owner(owner naming.Owner) *CSV {
+	return first(WithoutCopies(c.CSVs.By(ByIdentity, owner.String())))
+}
+
+// Predecessor returns the CSV that this one replaces, or nil. Members of a cycle replace nothing.
+func (c *Cluster) Predecessor(csv *CSV) *CSV { return first(c.Ancestors(csv)) }
+
+// Ancestors returns the chain of CSVs that this one replaces, nearest first.
+func (c *Cluster) Ancestors(csv *CSV) []*CSV {
+	var chain []*CSV
+	for older := c.Original(csv.Namespace, csv.Spec.Replaces); older != nil && !slices.Contains(chain, older); older = c.Original(csv.Namespace, older.Spec.Replaces) {
+		if older.Name == csv.Name {
+			return nil
+		}
+		chain = append(chain, older)
+	}
+	return chain
+}
+
+// Successor returns the CSV that replaces this one and is not being deleted, or nil.
+func (c *Cluster) Successor(csv *CSV) *CSV {
+	return first(slices.DeleteFunc(WithoutCopies(c.CSVs.By(ByReplaced, csv.Namespace+"/"+csv.Name)), func(newer *CSV) bool {
+		return newer.DeletionTimestamp != nil || c.Predecessor(newer) == nil
+	}))
+}
+
+// Descendants returns the chain of CSVs that replace this one, nearest first.
+func (c *Cluster) Descendants(csv *CSV) []*CSV {
+	var chain []*CSV
+	for newer := c.Successor(csv); newer != nil && !slices.Contains(chain, newer); newer = c.Successor(newer) {
+		chain = append(chain, newer)
+	}
+	return chain
+}
+
+func first(csvs []*CSV) *CSV {
+	if len(csvs) == 0 {
+		return nil
+	}
+	return csvs[0]
+}
+
+// Group returns a namespace's one OperatorGroup, or says why nothing can be installed there.
+func (c *Cluster) Group(namespace string) (*operatorsv1.OperatorGroup, error) {
+	switch groups := c.Groups.In(namespace); {
+	case len(groups) == 0:
+		return nil, errors.New("no operator group found that is managing this namespace; create one")
+	case len(groups) > 1:
+		return nil, fmt.Errorf("more than one operator group(s) are managing this namespace count=%d; delete all but one", len(groups))
+	case groups[0].Spec.ServiceAccountName != "" && c.ServiceAccounts.Get(namespace, groups[0].Spec.ServiceAccountName) == nil:
+		return nil, fmt.Errorf("operator group %s names service account %s; please make sure the service account exists", groups[0].Name, groups[0].Spec.ServiceAccountName)
+	case len(groups[0].Status.Namespaces) == 0:
+		return nil, fmt.Errorf("no operator group found that is managing this namespace; %s has no target namespaces", groups[0].Name)
+	default:
+		return groups[0], nil
+	}
+}
+
+// Config returns OLMConfig "cluster", or nil.
+func (c *Cluster) Config() *operatorsv1.OLMConfig { return c.Configs.Get("", "cluster") }

@@ -1,0 +1,97 @@
+// Package record keeps, in Davit's own namespace and so out of tenants' reach, what each plan installed.
+package record
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"davit.dev/davit/internal/apply"
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/render"
+)
+
+// Version is the format that this release writes.
+const Version = 1
+
+const dataKey = "record.json"
+
+// Record is what a plan installed for one CSV.
+type Record struct {
+	Version int `json:"version"`
+	// Namespace, Name and UID are the CSV's.
+	Namespace string    `json:"namespace"`
+	Name      string    `json:"name"`
+	UID       types.UID `json:"uid"`
+	// Image is the bundle's reference by digest. Inline content has none.
+	Image string `json:"image,omitempty"`
+	// Claims are the objects that go when no CSV ships them any more.
+	Claims []*kube.Metadata `json:"claims,omitempty"`
+	// Grants are the only rights that the operator gets in its target namespaces.
+	Grants []render.Grant `json:"grants,omitempty"`
+}
+
+// name is the same for each CSV that ever has that name, so that a record cannot be left behind unseen.
+func name(namespace, csv string) string {
+	return "davit-install-" + naming.FNV(namespace+"/"+csv)
+}
+
+// Write stores a record.
+func Write(ctx context.Context, c *kube.Cluster, r Record) error {
+	r.Version = Version
+	_, err := apply.Ensure(kube.As(ctx, ""), c, &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: name(r.Namespace, r.Name), Labels: map[string]string{kube.RecordLabel: "install"}},
+		Data:       map[string]string{dataKey: string(naming.JSON(r))},
+	})
+	return err
+}
+
+// Of returns a CSV's record, or nil if no plan of Davit's made it.
+func Of(c *kube.Cluster, csv metav1.Object) (*Record, error) {
+	stored := c.Records.Get(c.Namespace, name(csv.GetNamespace(), csv.GetName()))
+	if stored == nil {
+		return nil, nil
+	}
+	r, err := Parse(stored)
+	if err != nil || r.UID != csv.GetUID() {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Parse reads a record's ConfigMap.
+func Parse(stored *corev1.ConfigMap) (*Record, error) {
+	r := &Record{}
+	if err := json.Unmarshal([]byte(stored.Data[dataKey]), r); err != nil {
+		return nil, fmt.Errorf("install record %s/%s is damaged: %w", stored.Namespace, stored.Name, err)
+	}
+	if r.Version != Version {
+		return nil, fmt.Errorf("install record %s/%s has format %d, and this release reads %d", stored.Namespace, stored.Name, r.Version, Version)
+	}
+	return r, nil
+}
+
+// Close releases what the named CSV claimed and deletes its record.
+func Close(ctx context.Context, c *kube.Cluster, csv kube.Key) error {
+	stored := c.Records.Get(c.Namespace, name(csv.Namespace, csv.Name))
+	if stored == nil {
+		return nil
+	}
+	r, err := Parse(stored)
+	if err != nil {
+		// Refusing would keep the CSV, and its namespace, from ever being deleted.
+		c.Event(stored, corev1.EventTypeWarning, "UnreadableRecord", err.Error())
+		return nil
+	}
+	for _, claimed := range r.Claims {
+		if err := apply.Release(ctx, c, &metav1.ObjectMeta{Namespace: r.Namespace, Name: r.Name}, claimed); err != nil {
+			return err
+		}
+	}
+	return c.Delete(ctx, stored)
+}
