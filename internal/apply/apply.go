@@ -140,7 +140,9 @@ func withoutSharedMetadata(object *unstructured.Unstructured) []any {
 // joinReferences adds references to the live ones. One to an earlier object of the same kind and name gives way.
 func joinReferences(live, added []metav1.OwnerReference) []metav1.OwnerReference {
 	for _, ref := range added {
-		at := slices.IndexFunc(live, func(r metav1.OwnerReference) bool { return r.UID == ref.UID || r.Kind == ref.Kind && r.Name == ref.Name })
+		at := slices.IndexFunc(live, func(r metav1.OwnerReference) bool {
+			return r.UID == ref.UID || r.Kind == ref.Kind && r.Name == ref.Name
+		})
 		if at < 0 {
 			live = append(live, ref)
 		} else {
@@ -206,4 +208,11 @@ func Prune[T client.Object](ctx context.Context, c *kube.Cluster, objects []T, k
 		}
 	}
 	return nil
+}
+
+// Keep deletes those of the live objects that have no wanted one of their kind and name.
+func Keep(ctx context.Context, c *kube.Cluster, live, wanted []client.Object) error {
+	return Prune(ctx, c, live, func(object client.Object) bool {
+		return slices.ContainsFunc(wanted, func(w client.Object) bool { return w.GetName() == object.GetName() && c.KindOf(w) == c.KindOf(object) })
+	})
 }

@@ -155,4 +155,3 @@ func readDocuments(files fs.FS, name string) ([][]byte, error) {
 	}
 	return documents, nil
 }
-

@@ -30,7 +30,8 @@ type Discovery struct {
 }
 
 const (
-	versionMaxAge    = time.Minute
+	// VersionMaxAge is how long the API server's version is remembered.
+	VersionMaxAge    = time.Minute
 	discoveryTimeout = 5 * time.Second
 )
 
@@ -38,7 +39,7 @@ const (
 func (d *Discovery) KubeVersion() (semver.Version, error) {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	if time.Since(d.asked) > versionMaxAge {
+	if time.Since(d.asked) > VersionMaxAge {
 		info, err := d.client.ServerVersion()
 		if err != nil {
 			return semver.Version{}, err

@@ -29,6 +29,8 @@ const (
 	ByCRD = "crd"
 	// ByAPIService finds CSVs by the "version.group" of an APIService or native API that they own or require.
 	ByAPIService = "apiservice"
+	// ByNativeGroup finds CSVs by the group of a native API that they require.
+	ByNativeGroup = "native-group"
 	// ByTarget finds CSVs and groups by target namespace, "" being all.
 	ByTarget = "target"
 	// ByClaim finds groups by a key in olm.providedAPIs.
@@ -54,6 +56,12 @@ var csvIndexes = cache.Indexers{
 			names = append(names, crd.Name)
 		}
 		return names
+	}),
+	ByNativeGroup: index(func(csv *CSV) (groups []string) {
+		for _, api := range csv.Spec.NativeAPIs {
+			groups = append(groups, api.Group)
+		}
+		return groups
 	}),
 	ByAPIService: index(func(csv *CSV) (names []string) {
 		for _, api := range slices.Concat(csv.Spec.APIServiceDefinitions.Owned, csv.Spec.APIServiceDefinitions.Required) {

@@ -2,6 +2,8 @@ package kube
 
 import (
 	"context"
+	"errors"
+	"net"
 	"sync"
 	"time"
 
@@ -37,7 +39,9 @@ func (l *Loop) Register(mgr manager.Manager, work func(context.Context, Key) err
 		workqueue.TypedRateLimitingQueueConfig[Key]{Name: l.Name})
 	_, err := controller.NewTyped(l.Name, mgr, controller.TypedOptions[Key]{
 		MaxConcurrentReconciles: l.Workers, NeedLeaderElection: new(!l.Everywhere), SkipNameValidation: new(true),
-		NewQueue: func(string, workqueue.TypedRateLimiter[Key]) workqueue.TypedRateLimitingInterface[Key] { return l.queue },
+		NewQueue: func(string, workqueue.TypedRateLimiter[Key]) workqueue.TypedRateLimitingInterface[Key] {
+			return l.queue
+		},
 		Reconciler: reconcile.TypedFunc[Key](func(ctx context.Context, key Key) (reconcile.Result, error) {
 			err := work(ctx, key)
 			if Raced(err) || ctx.Err() != nil {
@@ -54,6 +58,13 @@ func (l *Loop) Register(mgr manager.Manager, work func(context.Context, Key) err
 func Raced(err error) bool {
 	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) ||
 		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+}
+
+// Passing reports whether an error says nothing about the request itself, so that the same one may soon succeed.
+func Passing(err error) bool {
+	var network net.Error
+	return Raced(err) || apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err) || apierrors.IsTimeout(err) ||
+		apierrors.IsServerTimeout(err) || errors.As(err, &network) || errors.Is(err, context.Canceled)
 }
 
 // Wake asks for a pass.

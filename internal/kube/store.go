@@ -118,6 +118,15 @@ func (s AnyStore) OnEach(touched func(client.Object)) {
 	})
 }
 
+// OnDelete reports each object that is gone.
+func (s AnyStore) OnDelete(gone func(types.UID)) {
+	s.OnChange(func(before, after client.Object) {
+		if before != nil && (after == nil || after.GetUID() != before.GetUID()) {
+			gone(before.GetUID())
+		}
+	})
+}
+
 func (s *Store[T]) advance(object client.Object) {
 	s.mutex.Lock()
 	defer s.mutex.Unlock()

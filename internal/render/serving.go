@@ -100,6 +100,12 @@ func AuthBindings(csv *v1alpha1.ClusterServiceVersion, entry v1alpha1.StrategyDe
 	return delegator, reader
 }
 
+// MadeWith reports whether a name is that of the Secret or of an RBAC object that goes with a Service.
+func MadeWith(service, name string) bool {
+	rest, ok := strings.CutPrefix(name, service)
+	return ok && (rest == "-cert" || strings.HasPrefix(rest, "-system:auth-delegator") || strings.HasPrefix(rest, "-auth-reader"))
+}
+
 func podSubjects(csv *v1alpha1.ClusterServiceVersion, entry v1alpha1.StrategyDeploymentSpec) []rbacv1.Subject {
 	return serviceAccountSubjects(csv.Namespace, serviceAccountOf(entry.Spec.Template.Spec))
 }
