@@ -134,7 +134,7 @@ func (c *Cluster) watchOLM() {
 	c.Subscriptions = newStore(c, &v1alpha1.Subscription{}, selection{})
 	c.Plans = newStore(c, &v1alpha1.InstallPlan{}, selection{})
 	c.CSVs = newStore(c, &v1alpha1.ClusterServiceVersion{}, selection{labels: "!" + naming.CopiedFrom, indexes: csvIndexes})
-	c.Copies = newStore(c, metadataOf(CSVKind), selection{labels: naming.CopiedFrom, indexes: cache.Indexers{ByName: index(nameKeys)}})
+	c.Copies = newStore(c, metadataOf(CSVKind), selection{labels: naming.CopiedFrom, indexes: copyIndexes})
 	c.Groups = newStore(c, &operatorsv1.OperatorGroup{}, selection{indexes: groupIndexes})
 	c.Operators = newStore(c, &operatorsv1.Operator{}, selection{indexes: operatorIndexes})
 	c.Configs = newStore(c, &operatorsv1.OLMConfig{}, selection{})
@@ -142,11 +142,11 @@ func (c *Cluster) watchOLM() {
 }
 
 func (c *Cluster) watchKubernetes() {
-	c.Namespaces = newStore(c, &corev1.Namespace{}, selection{indexes: namespaceIndexes})
+	c.Namespaces = newStore(c, &corev1.Namespace{}, selection{})
 	c.ServiceAccounts = newStore(c, &corev1.ServiceAccount{}, selection{})
 	c.Roles = newStore(c, &rbacv1.Role{}, selection{})
 	c.RoleBindings = newStore(c, &rbacv1.RoleBinding{}, selection{indexes: bindingIndexes})
-	c.ClusterRoles = newStore(c, &rbacv1.ClusterRole{}, selection{})
+	c.ClusterRoles = newStore(c, &rbacv1.ClusterRole{}, selection{indexes: clusterRoleIndexes})
 	c.ClusterRoleBindings = newStore(c, &rbacv1.ClusterRoleBinding{}, selection{indexes: bindingIndexes})
 	c.CRDs = newStore(c, metadataOf(CRDKind), selection{})
 	c.APIServices = newStore(c, &registrationv1.APIService{}, selection{})

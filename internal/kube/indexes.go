@@ -1,13 +1,12 @@
 package kube
 
 import (
-	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"k8s.io/client-go/tools/cache"
@@ -19,8 +18,10 @@ import (
 
 // Indexes of single stores.
 const (
-	// ByName finds CSVs and copies by name.
+	// ByName finds CSVs by name.
 	ByName = "name"
+	// ByOrigin finds copies by their original's "namespace/name".
+	ByOrigin = "origin"
 	// ByIdentity finds CSVs by naming.Owner, and Operators by their component label.
 	ByIdentity = "identity"
 	// ByReplaced finds CSVs by the "namespace/name" that they replace.
@@ -35,8 +36,11 @@ const (
 	ByTarget = "target"
 	// ByClaim finds groups by a key in olm.providedAPIs.
 	ByClaim = "claim"
-	// ByGroupLabel finds namespaces by the label of a group that targets them.
-	ByGroupLabel = "group-label"
+	// BySelecting finds, under the key Selecting, the groups whose targets follow labels.
+	BySelecting = "selecting"
+	Selecting   = "true"
+	// ByGroupNamespace finds ClusterRoles by the namespace of the group that owns them.
+	ByGroupNamespace = "group-namespace"
 	// BySubject finds bindings by the user name of a service account.
 	BySubject = "subject"
 	// ByRole finds bindings by RoleKey.
@@ -47,7 +51,7 @@ const (
 type CSV = v1alpha1.ClusterServiceVersion
 
 var csvIndexes = cache.Indexers{
-	ByName:     index(nameKeys),
+	ByName:     index(func(csv *CSV) []string { return []string{csv.Name} }),
 	ByIdentity: index(func(csv *CSV) []string { return []string{naming.CSVOwner(csv).String()} }),
 	ByReplaced: index(func(csv *CSV) []string { return []string{csv.Namespace + "/" + csv.Spec.Replaces} }),
 	ByTarget:   index(func(csv *CSV) []string { return tenancy.MemberTargets(csv) }),
@@ -74,7 +78,14 @@ var csvIndexes = cache.Indexers{
 	}),
 }
 
+var copyIndexes = cache.Indexers{
+	ByOrigin: index(func(copied *Metadata) []string { return []string{copied.Labels[naming.CopiedFrom] + "/" + copied.Name} }),
+}
+
 var groupIndexes = cache.Indexers{
+	BySelecting: index(func(group *operatorsv1.OperatorGroup) []string {
+		return []string{strconv.FormatBool(tenancy.HasSelector(group))}
+	}),
 	ByClaim:  index(func(group *operatorsv1.OperatorGroup) []string { return tenancy.Claimed(group).UnsortedList() }),
 	ByTarget: index(func(group *operatorsv1.OperatorGroup) []string { return group.Status.Namespaces }),
 }
@@ -83,9 +94,12 @@ var operatorIndexes = cache.Indexers{
 	ByIdentity: index(func(operator *operatorsv1.Operator) []string { return []string{naming.ComponentLabel(operator.Name)} }),
 }
 
-var namespaceIndexes = cache.Indexers{
-	ByGroupLabel: index(func(namespace *corev1.Namespace) []string {
-		return slices.DeleteFunc(slices.Collect(maps.Keys(namespace.Labels)), func(key string) bool { return !operatorsv1.IsOperatorGroupLabel(key) })
+var clusterRoleIndexes = cache.Indexers{
+	ByGroupNamespace: index(func(role *rbacv1.ClusterRole) []string {
+		if owner := naming.OwnerOf(role); owner.Kind == naming.GroupKind {
+			return []string{owner.Namespace}
+		}
+		return nil
 	}),
 }
 
@@ -99,8 +113,6 @@ var bindingIndexes = cache.Indexers{
 		return []string{RoleKey("", ref.Name)}
 	}),
 }
-
-func nameKeys(object client.Object) []string { return []string{object.GetName()} }
 
 // RoleKey identifies a Role or, with no namespace, a ClusterRole.
 func RoleKey(namespace, name string) string { return namespace + "/" + name }

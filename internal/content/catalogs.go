@@ -1,0 +1,334 @@
+// Package content fetches what CatalogSources point at, in the background, so that a slow registry delays only its own users.
+package content
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"davit.dev/davit/internal/catalog"
+	"davit.dev/davit/internal/image"
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/metrics"
+	"davit.dev/davit/internal/naming"
+)
+
+// ConfigsLabel is the image label that names the directory of a file-based catalog.
+const ConfigsLabel = "operators.operatorframework.io.index.configs.v1"
+
+const (
+	catalogTimeout = 15 * time.Minute
+	firstRetry     = 500 * time.Millisecond
+	maxRetry       = 30 * time.Second
+	// minPoll keeps a tenant's polling interval from flooding a registry.
+	minPoll = time.Second
+)
+
+var catalogLimits = image.Limits{Bytes: 8 << 30, Files: 500_000}
+
+// ErrLoading says that an answer is on its way.
+var ErrLoading = errors.New("it is being read")
+
+// Source is a CatalogSource.
+type Source = v1alpha1.CatalogSource
+
+// State is what is known of one catalog.
+type State struct {
+	// Index is the last content that could be read, if any.
+	Index *catalog.Index
+	// Err is ErrLoading, or why the last attempt failed.
+	Err error
+	// Current says that Index was read under the present spec.
+	Current bool
+	// Connected is when Index was read, and Polled when the last poll began.
+	Connected, Polled time.Time
+	// ConfigMap is the metadata of the ConfigMap that Index came from.
+	ConfigMap *kube.Metadata
+
+	version string
+}
+
+// Library holds the content of every catalog, and fetches bundles.
+type Library struct {
+	// GlobalNamespace holds the catalogs that every namespace sees.
+	GlobalNamespace string
+
+	cluster *kube.Cluster
+	puller  *image.Puller
+	metrics *metrics.Metrics
+	loop    kube.Loop
+
+	mutex     sync.Mutex
+	followers map[kube.Key]*follower
+	fetches   map[fetchKey]*fetch
+	listeners []func(kube.Key)
+}
+
+// follower keeps one catalog current for as long as its spec stays the same.
+type follower struct {
+	uid   types.UID
+	spec  string
+	stop  context.CancelFunc
+	poke  chan struct{}
+	state State
+}
+
+// NewLibrary starts reading catalogs once the manager runs, on every replica.
+func NewLibrary(mgr manager.Manager, cluster *kube.Cluster, puller *image.Puller, m *metrics.Metrics, globalNamespace string) (*Library, error) {
+	l := &Library{
+		GlobalNamespace: globalNamespace, cluster: cluster, puller: puller, metrics: m, loop: kube.Loop{Name: "catalog-content", Everywhere: true},
+		followers: map[kube.Key]*follower{}, fetches: map[fetchKey]*fetch{},
+	}
+	if err := l.loop.Register(mgr, l.reconcile); err != nil {
+		return nil, err
+	}
+	cluster.Catalogs.Untyped().OnEach(l.loop.WakeFor)
+	for store, uses := range map[*kube.Store[*kube.Metadata]]func(*Source, string) bool{
+		cluster.ConfigMaps: func(source *Source, name string) bool { return source.Spec.ConfigMap == name },
+		cluster.Secrets:    func(source *Source, name string) bool { return slices.Contains(source.Spec.Secrets, name) },
+	} {
+		changed := func(key kube.Key) { l.poke(key, uses) }
+		store.OnPassing(changed)
+		store.OnEach(func(object *kube.Metadata) { changed(client.ObjectKeyFromObject(object)) })
+	}
+	return l, nil
+}
+
+// OnChange reports each catalog whose state has changed. It must be called before the manager starts.
+func (l *Library) OnChange(changed func(kube.Key)) { l.listeners = append(l.listeners, changed) }
+
+// State returns what is known of a catalog.
+func (l *Library) State(source *Source) State {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	f := l.followers[client.ObjectKeyFromObject(source)]
+	switch {
+	case f == nil || f.uid != source.UID:
+		return State{Err: ErrLoading}
+	case f.spec != specOf(source):
+		return State{Index: f.state.Index, Err: ErrLoading}
+	}
+	return f.state
+}
+
+// Visible lists a namespace's own catalogs, then the global ones.
+func (l *Library) Visible(namespace string) []*Source {
+	sources := l.cluster.Catalogs.In(namespace)
+	if namespace != l.GlobalNamespace {
+		sources = append(sources, l.cluster.Catalogs.In(l.GlobalNamespace)...)
+	}
+	return sources
+}
+
+// specOf is the part of a source that decides its content.
+func specOf(source *Source) string {
+	spec := source.Spec
+	return string(naming.JSON([]any{spec.SourceType, spec.Image, spec.Address, spec.ConfigMap, spec.Secrets, configsDir(source), pollInterval(source)}))
+}
+
+func configsDir(source *Source) string {
+	if config := source.Spec.GrpcPodConfig; config != nil && config.ExtractContent != nil {
+		return config.ExtractContent.CatalogDir
+	}
+	return ""
+}
+
+func pollInterval(source *Source) time.Duration {
+	if !source.Poll() {
+		return 0
+	}
+	return max(source.Spec.UpdateStrategy.Interval.Duration, minPoll)
+}
+
+func (l *Library) reconcile(ctx context.Context, key kube.Key) error {
+	source := l.cluster.Catalogs.Get(key.Namespace, key.Name)
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	old := l.followers[key]
+	if old != nil {
+		if source != nil && old.uid == source.UID && old.spec == specOf(source) {
+			return nil
+		}
+		old.stop()
+		delete(l.followers, key)
+	}
+	if source == nil {
+		return nil
+	}
+	f := &follower{uid: source.UID, spec: specOf(source), poke: make(chan struct{}, 1), state: State{Err: ErrLoading}}
+	if old != nil && old.uid == source.UID {
+		f.state.Index = old.state.Index
+	}
+	ctx, f.stop = context.WithCancel(ctx)
+	l.followers[key] = f
+	go l.follow(ctx, source, f, f.state)
+	return nil
+}
+
+func (l *Library) poke(changed kube.Key, uses func(*Source, string) bool) {
+	l.mutex.Lock()
+	defer l.mutex.Unlock()
+	for _, source := range l.cluster.Catalogs.In(changed.Namespace) {
+		if f := l.followers[client.ObjectKeyFromObject(source)]; f != nil && uses(source, changed.Name) {
+			select {
+			case f.poke <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+func (l *Library) follow(ctx context.Context, source *Source, f *follower, state State) {
+	for retry := firstRetry; ; {
+		state.Err = l.read(ctx, source, &state)
+		if ctx.Err() != nil {
+			return
+		}
+		l.mutex.Lock()
+		f.state = state
+		l.mutex.Unlock()
+		for _, changed := range l.listeners {
+			changed(client.ObjectKeyFromObject(source))
+		}
+		var poll, again <-chan time.Time
+		if interval := pollInterval(source); interval > 0 {
+			poll = time.After(interval)
+		}
+		if state.Err == nil {
+			retry = firstRetry
+		} else if Invalid(source) == nil {
+			again, retry = time.After(retry), min(2*retry, maxRetry)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case state.Polled = <-poll:
+		case <-again:
+		case <-f.poke:
+		}
+	}
+}
+
+// Invalid says what is wrong with a source's spec.
+func Invalid(source *Source) error {
+	switch spec := source.Spec; {
+	case source.Annotations[kube.Unreadable] != "":
+		return errors.New(source.Annotations[kube.Unreadable])
+	case FromConfigMap(source) && spec.ConfigMap == "":
+		return fmt.Errorf("configmap name unset: must be set for sourcetype: %s", spec.SourceType)
+	case FromConfigMap(source):
+		return nil
+	case spec.SourceType != v1alpha1.SourceTypeGrpc:
+		return fmt.Errorf("unknown sourcetype: %s", spec.SourceType)
+	case spec.Image == "" && spec.Address == "":
+		return fmt.Errorf("image and address unset: at least one must be set for sourcetype: %s", spec.SourceType)
+	}
+	return nil
+}
+
+// FromConfigMap reports whether a source's content is in a ConfigMap.
+func FromConfigMap(source *Source) bool {
+	return source.Spec.SourceType == v1alpha1.SourceTypeConfigmap || source.Spec.SourceType == v1alpha1.SourceTypeInternal
+}
+
+// read updates state if the content has changed.
+func (l *Library) read(ctx context.Context, source *Source, state *State) error {
+	if err := Invalid(source); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, catalogTimeout)
+	defer cancel()
+	open := l.openImage
+	if FromConfigMap(source) {
+		open = l.openConfigMap
+	}
+	found, err := open(ctx, source)
+	if err != nil || found.version == state.version {
+		return err
+	}
+	l.metrics.Count(source.UID)
+	index, err := found.index()
+	if err != nil {
+		return err
+	}
+	*state = State{Index: index, Current: true, Connected: time.Now(), Polled: state.Polled, ConfigMap: found.configMap, version: found.version}
+	return nil
+}
+
+// opened is content that has been found and not yet read.
+type opened struct {
+	version   string
+	configMap *kube.Metadata
+	index     func() (*catalog.Index, error)
+}
+
+func (l *Library) openConfigMap(ctx context.Context, source *Source) (opened, error) {
+	configMap := &corev1.ConfigMap{}
+	if err := l.cluster.Reader.Get(ctx, kube.Key{Namespace: source.Namespace, Name: source.Spec.ConfigMap}, configMap); err != nil {
+		return opened{}, err
+	}
+	metadata := l.cluster.Reference(configMap)
+	metadata.ResourceVersion, metadata.OwnerReferences = configMap.ResourceVersion, configMap.OwnerReferences
+	return opened{
+		version: configMap.ResourceVersion, configMap: metadata,
+		index: func() (*catalog.Index, error) { return catalog.FromConfigMap(configMap.Data) },
+	}, nil
+}
+
+func (l *Library) openImage(ctx context.Context, source *Source) (opened, error) {
+	if source.Spec.Address != "" {
+		return opened{}, errors.New("spec.address is not supported; name a file-based catalog in spec.image")
+	}
+	found, err := l.open(ctx, source, source.Spec.Image)
+	if err != nil {
+		return opened{}, err
+	}
+	return opened{version: found.Pinned, index: func() (index *catalog.Index, err error) {
+		dir := configsDir(source)
+		if dir == "" {
+			if dir, err = found.Label(ConfigsLabel); err != nil {
+				return nil, err
+			}
+		}
+		if dir == "" {
+			return nil, fmt.Errorf("%s is no file-based catalog: it lacks the label %s", source.Spec.Image, ConfigsLabel)
+		}
+		err = found.Read(dir, catalogLimits, func(files fs.FS) (err error) {
+			index, err = catalog.FromFiles(files)
+			return err
+		})
+		return index, err
+	}}, nil
+}
+
+// open finds an image with a source's own credentials. The source may be nil.
+func (l *Library) open(ctx context.Context, source *Source, reference string) (*image.Image, error) {
+	credentials := image.Credentials{}
+	if source != nil {
+		for _, name := range source.Spec.Secrets {
+			secret := &corev1.Secret{}
+			err := l.cluster.Reader.Get(ctx, kube.Key{Namespace: source.Namespace, Name: name}, secret)
+			if name == "" || apierrors.IsNotFound(err) {
+				continue // As the kubelet does: the image may need no secret.
+			}
+			if err == nil {
+				err = credentials.Add(secret)
+			}
+			if err != nil {
+				return nil, err
+			}
+		}
+	}
+	return l.puller.Open(ctx, reference, credentials)
+}

@@ -1,0 +1,130 @@
+// Package catalogsource reports on each CatalogSource what became of its content.
+package catalogsource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"davit.dev/davit/internal/catalog"
+	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/naming"
+)
+
+type controller struct {
+	*kube.Cluster
+	library *content.Library
+	loop    kube.Loop
+}
+
+// Register adds the controller to a manager.
+func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Library) error {
+	c := &controller{Cluster: cluster, library: library, loop: kube.Loop{Name: "catalogsource", Workers: 2}}
+	c.Catalogs.Untyped().OnEach(c.loop.WakeFor)
+	library.OnChange(c.loop.Wake)
+	return c.loop.Register(mgr, c.reconcile)
+}
+
+func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
+	source := c.Catalogs.Get(key.Namespace, key.Name)
+	if source == nil {
+		return nil
+	}
+	state := c.library.State(source)
+	if errors.Is(state.Err, content.ErrLoading) && state.Index == nil && source.Status.GRPCConnectionState != nil {
+		return nil // Davit has restarted, and what it last reported is still the best guess.
+	}
+	if held := state.ConfigMap; held != nil && state.Err == nil && !naming.References(held, source.UID) {
+		// That write makes the library read the ConfigMap again, which wakes this source.
+		_, err := kube.Change(ctx, c.Cluster, held, func(m *kube.Metadata) {
+			m.OwnerReferences = append(m.OwnerReferences, naming.Reference(v1alpha1.CatalogSourceCRDAPIVersion, v1alpha1.CatalogSourceKind, source))
+		})
+		return err
+	}
+	status := report(source, state, time.Now())
+	if kube.Same(status, source.Status) {
+		return nil
+	}
+	_, err := c.SetStatus(ctx, source, status)
+	return err
+}
+
+func report(source *content.Source, state content.State, now time.Time) *v1alpha1.CatalogSourceStatus {
+	status := source.Status.DeepCopy()
+	status.Reason, status.Message = problem(source, state)
+	if status.Reason == v1alpha1.CatalogSourceSpecInvalidError {
+		status.RegistryServiceStatus, status.GRPCConnectionState = nil, nil
+		return status
+	}
+	if status.RegistryServiceStatus == nil {
+		status.RegistryServiceStatus = &v1alpha1.RegistryServiceStatus{
+			Protocol: "grpc", ServiceName: strings.ReplaceAll(source.Name, ".", "-"), ServiceNamespace: source.Namespace, Port: "50051", CreatedAt: metav1.NewTime(now),
+		}
+	}
+	if status.GRPCConnectionState == nil {
+		status.GRPCConnectionState = &v1alpha1.GRPCConnectionState{}
+	}
+	connection := status.GRPCConnectionState
+	connection.Address = status.RegistryServiceStatus.Address()
+	switch {
+	case state.Current:
+		connection.LastObservedState, connection.LastConnectTime = "READY", metav1.NewTime(state.Connected)
+	case errors.Is(state.Err, content.ErrLoading):
+		connection.LastObservedState = "CONNECTING"
+	default:
+		connection.LastObservedState = "TRANSIENT_FAILURE"
+	}
+	if !state.Polled.IsZero() {
+		status.LatestImageRegistryPoll = new(metav1.NewTime(state.Polled))
+	}
+	if held := state.ConfigMap; held != nil {
+		status.ConfigMapResource = &v1alpha1.ConfigMapResourceReference{
+			Name: held.Name, Namespace: held.Namespace, UID: held.UID, ResourceVersion: held.ResourceVersion, LastUpdateTime: metav1.NewTime(state.Connected),
+		}
+	}
+	return status
+}
+
+func problem(source *content.Source, state content.State) (v1alpha1.ConditionReason, string) {
+	if err := content.Invalid(source); err != nil {
+		return v1alpha1.CatalogSourceSpecInvalidError, err.Error()
+	}
+	if state.Err != nil && !errors.Is(state.Err, content.ErrLoading) {
+		message := state.Err.Error()
+		if state.Index != nil {
+			message += "; the last content that could be read is still served"
+		}
+		if content.FromConfigMap(source) {
+			return v1alpha1.CatalogSourceConfigMapError, message
+		}
+		return "", message
+	}
+	if source.Poll() && source.Spec.UpdateStrategy.ParsingError != "" {
+		return v1alpha1.CatalogSourceIntervalInvalidError, source.Spec.UpdateStrategy.ParsingError
+	}
+	return "", invalidPackages(state.Index)
+}
+
+func invalidPackages(index *catalog.Index) string {
+	if index == nil {
+		return ""
+	}
+	var faults []string
+	for _, pkg := range index.Packages {
+		if pkg.Err != nil {
+			faults = append(faults, fmt.Sprintf("package %q is invalid: %v", pkg.Name, pkg.Err))
+		}
+	}
+	const shown = 5
+	if len(faults) > shown {
+		faults = append(faults[:shown], fmt.Sprintf("and %d more", len(faults)-shown))
+	}
+	return strings.Join(faults, "; ")
+}

@@ -1,0 +1,176 @@
+// Package operator keeps the Operator objects, each of which lists everything that is labelled as part of it.
+package operator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/naming"
+)
+
+const (
+	// madeByDavit annotates an Operator that goes with its last component.
+	madeByDavit = "davit.dev/generated"
+	// listDelay lets the many writes of one install cost its Operator few.
+	listDelay = time.Second
+)
+
+type controller struct {
+	*kube.Cluster
+	// lists is keyed by component label, and labels by CSV.
+	lists, labels kube.Loop
+	// always are the kinds that are listed however they are labelled, and managed those that need olm.managed.
+	always, managed []kube.AnyStore
+}
+
+// Register adds the controller to a manager.
+func Register(mgr manager.Manager, cluster *kube.Cluster) error {
+	c := &controller{Cluster: cluster, lists: kube.Loop{Name: "operator", Workers: 2}, labels: kube.Loop{Name: "component-labels", Workers: 2}}
+	c.always = []kube.AnyStore{c.Namespaces.Untyped(), c.Secrets.Untyped(), c.Subscriptions.Untyped(), c.Plans.Untyped(), c.CSVs.Untyped(), c.Conditions.Untyped()}
+	c.managed = []kube.AnyStore{
+		c.Deployments.Untyped(), c.Services.Untyped(), c.ConfigMaps.Untyped(), c.ServiceAccounts.Untyped(), c.Roles.Untyped(), c.RoleBindings.Untyped(),
+		c.ClusterRoles.Untyped(), c.ClusterRoleBindings.Untyped(), c.CRDs.Untyped(), c.APIServices.Untyped(),
+	}
+	if err := errors.Join(c.lists.Register(mgr, c.list), c.labels.Register(mgr, c.spread)); err != nil {
+		return err
+	}
+	for _, store := range slices.Concat(c.always, c.managed) {
+		store.OnEach(func(object client.Object) {
+			for label := range naming.ComponentLabels(object) {
+				c.lists.WakeAfter(kube.Key{Name: label}, listDelay)
+			}
+			for _, owner := range naming.OwnersOf(object) {
+				if csv := c.Owner(owner); csv != nil && !naming.Contains(object.GetLabels(), naming.ComponentLabels(csv)) {
+					c.labels.WakeFor(csv)
+				}
+			}
+		})
+	}
+	c.CSVs.Untyped().OnEach(c.labels.WakeFor)
+	c.CRDs.OnEach(func(crd *kube.Metadata) { kube.WakeAll(&c.labels, c.CSVs.By(kube.ByCRD, crd.Name)) })
+	c.Operators.OnEach(func(operator *operatorsv1.Operator) {
+		c.lists.Wake(kube.Key{Name: naming.ComponentLabel(operator.Name)})
+	})
+	return nil
+}
+
+// spread passes a CSV's component labels to what it owns.
+func (c *controller) spread(ctx context.Context, key kube.Key) error {
+	csv := c.Original(key.Namespace, key.Name)
+	if csv == nil || csv.DeletionTimestamp != nil {
+		return nil
+	}
+	var owned []client.Object
+	for _, store := range slices.Concat(c.always, c.managed) {
+		owned = append(owned, store.OwnedBy(naming.CSVOwner(csv))...)
+	}
+	for _, described := range csv.Spec.CustomResourceDefinitions.Owned {
+		if crd := c.CRDs.Get("", described.Name); crd != nil {
+			owned = append(owned, crd)
+		}
+	}
+	for _, object := range owned {
+		if err := c.SetLabels(ctx, object, naming.ComponentLabels(csv)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *controller) list(ctx context.Context, key kube.Key) error {
+	label := key.Name
+	refs, err := c.components(ctx, label)
+	if err != nil {
+		return err
+	}
+	operators := c.Operators.By(kube.ByIdentity, label)
+	if name := strings.TrimPrefix(label, naming.ComponentPrefix); len(operators) == 0 && len(refs) > 0 && len(validation.IsDNS1123Subdomain(name)) == 0 {
+		made := &operatorsv1.Operator{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{madeByDavit: "true"}}}
+		if err := c.Create(ctx, made); err != nil {
+			return err
+		}
+		operators = append(operators, made)
+	}
+	status := operatorsv1.OperatorStatus{Components: &operatorsv1.Components{
+		LabelSelector: &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: label, Operator: metav1.LabelSelectorOpExists}}},
+		Refs:          refs,
+	}}
+	for _, operator := range operators {
+		if len(refs) == 0 && operator.Annotations[madeByDavit] != "" {
+			err = c.Delete(ctx, operator)
+		} else if !kube.Same(operator.Status, status) {
+			_, err = c.SetStatus(ctx, operator, status)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *controller) components(ctx context.Context, label string) ([]operatorsv1.RichReference, error) {
+	var objects []client.Object
+	for _, store := range c.managed {
+		objects = append(objects, store.By(kube.ByComponent, label)...)
+	}
+	objects = slices.DeleteFunc(objects, func(object client.Object) bool { return object.GetLabels()[naming.Managed] != "true" })
+	for _, store := range c.always {
+		objects = append(objects, store.By(kube.ByComponent, label)...)
+	}
+	var refs []operatorsv1.RichReference
+	for _, object := range objects {
+		if csv, is := object.(*kube.CSV); is && csv.IsCopied() {
+			continue
+		}
+		conditions, err := c.conditionsOf(ctx, object)
+		if err != nil {
+			return nil, err
+		}
+		ref := &corev1.ObjectReference{Namespace: object.GetNamespace(), Name: object.GetName()}
+		ref.SetGroupVersionKind(c.KindOf(object))
+		refs = append(refs, operatorsv1.RichReference{ObjectReference: ref, Conditions: conditions})
+	}
+	slices.SortFunc(refs, func(a, b operatorsv1.RichReference) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.APIVersion, b.APIVersion), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return refs, nil
+}
+
+func (c *controller) conditionsOf(ctx context.Context, object client.Object) ([]operatorsv1.Condition, error) {
+	if csv, is := object.(*kube.CSV); is {
+		return []operatorsv1.Condition{{
+			Type: operatorsv1.ConditionType(csv.Status.Phase), Status: corev1.ConditionTrue, Reason: string(csv.Status.Reason), Message: csv.Status.Message,
+			LastUpdateTime: csv.Status.LastUpdateTime, LastTransitionTime: csv.Status.LastTransitionTime,
+		}}, nil
+	}
+	if c.KindOf(object) == kube.CRDKind {
+		crd, err := c.CRD(ctx, object.GetName())
+		if crd == nil {
+			return nil, err
+		}
+		object = crd
+	}
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
+	if err != nil {
+		return nil, err
+	}
+	var status struct {
+		Conditions []operatorsv1.Condition `json:"conditions"`
+	}
+	reported, _ := fields["status"].(map[string]any)
+	err = runtime.DefaultUnstructuredConverter.FromUnstructured(reported, &status)
+	return status.Conditions, err
+}

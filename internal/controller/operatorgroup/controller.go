@@ -1,0 +1,180 @@
+// Package operatorgroup keeps OperatorGroups' targets, namespace labels, claims and roles.
+package operatorgroup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"davit.dev/davit/internal/apply"
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/render"
+	"davit.dev/davit/internal/tenancy"
+)
+
+type group = operatorsv1.OperatorGroup
+
+// invalidTargets is the type of the condition that says why a group's spec cannot be acted on.
+const invalidTargets = "InvalidTargets"
+
+type controller struct {
+	*kube.Cluster
+	// groups is keyed by the groups' namespace, and labels by the namespace that is labelled.
+	groups, labels kube.Loop
+}
+
+// Register adds the controller to a manager.
+func Register(mgr manager.Manager, cluster *kube.Cluster) error {
+	c := &controller{Cluster: cluster, groups: kube.Loop{Name: "operatorgroup", Workers: 4}, labels: kube.Loop{Name: "namespace-labels", Workers: 4}}
+	if err := errors.Join(c.groups.Register(mgr, c.reconcile), c.labels.Register(mgr, c.label)); err != nil {
+		return err
+	}
+	c.watch()
+	return nil
+}
+
+func (c *controller) watch() {
+	wake := func(namespace string) { c.groups.Wake(kube.Key{Namespace: namespace}) }
+	c.Groups.OnChange(func(before, after *group) {
+		retargeted := before == nil || after == nil || before.UID != after.UID || !slices.Equal(before.Status.Namespaces, after.Status.Namespaces)
+		for _, g := range []*group{before, after} {
+			if g == nil {
+				continue
+			}
+			wake(g.Namespace)
+			for _, target := range g.Status.Namespaces {
+				if retargeted {
+					c.labels.Wake(kube.Key{Name: target})
+				}
+			}
+		}
+	})
+	c.Namespaces.OnChange(func(before, after *corev1.Namespace) {
+		if before != nil && after != nil && maps.Equal(before.Labels, after.Labels) {
+			return
+		}
+		if after != nil {
+			c.labels.WakeFor(after)
+		}
+		for _, g := range c.Groups.By(kube.BySelecting, kube.Selecting) {
+			wake(g.Namespace)
+		}
+	})
+	c.CSVs.OnChange(func(before, after *kube.CSV) {
+		if before != nil && (after == nil || before.Generation != after.Generation) {
+			wake(before.Namespace)
+		} else if before == nil {
+			wake(after.Namespace)
+		}
+	})
+	c.ServiceAccounts.OnEach(func(account *corev1.ServiceAccount) {
+		if slices.ContainsFunc(c.Groups.In(account.Namespace), func(g *group) bool { return g.Spec.ServiceAccountName == account.Name }) {
+			wake(account.Namespace)
+		}
+	})
+	c.ClusterRoles.OnEach(func(role *rbacv1.ClusterRole) {
+		if owner := naming.OwnerOf(role); owner.Kind == naming.GroupKind {
+			wake(owner.Namespace)
+		}
+	})
+}
+
+func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
+	groups := c.Groups.In(key.Namespace)
+	provided := tenancy.APIs{}
+	for _, csv := range c.Originals(key.Namespace) {
+		provided = provided.Union(tenancy.Provided(csv))
+	}
+	var roles []client.Object
+	for _, g := range groups {
+		g, err := c.report(ctx, g, len(groups))
+		if err != nil {
+			return err
+		}
+		if claimed := tenancy.Claimed(g); !g.Spec.StaticProvidedAPIs && !provided.IsSuperset(claimed) {
+			if g, err = kube.Change(ctx, c.Cluster, g, func(g *group) { tenancy.SetClaimed(g, claimed.Intersection(provided)) }); err != nil {
+				return err
+			}
+		}
+		roles = append(roles, render.GroupRoles(g, provided.Union(tenancy.Claimed(g)))...)
+	}
+	if err := apply.All(ctx, c.Cluster, roles); err != nil {
+		return err
+	}
+	return apply.Keep(ctx, c.Cluster, c.ClusterRoles.Untyped().By(kube.ByGroupNamespace, key.Namespace), roles)
+}
+
+// report writes a group's status, and returns the group with it.
+func (c *controller) report(ctx context.Context, cached *group, groupsInNamespace int) (*group, error) {
+	g := cached.DeepCopy()
+	status := &g.Status
+	condition := func(kind string, holds bool, reason, message string) {
+		if holds {
+			meta.SetStatusCondition(&status.Conditions, metav1.Condition{Type: kind, Status: metav1.ConditionTrue, Reason: reason, Message: message})
+		} else {
+			meta.RemoveStatusCondition(&status.Conditions, kind)
+		}
+	}
+	condition(operatorsv1.MutlipleOperatorGroupCondition, groupsInNamespace > 1, operatorsv1.MultipleOperatorGroupsReason, "Multiple OperatorGroup found in the same namespace")
+
+	account := c.ServiceAccounts.Get(g.Namespace, g.Spec.ServiceAccountName)
+	accountMissing := g.Spec.ServiceAccountName != "" && account == nil
+	condition(operatorsv1.OperatorGroupServiceAccountCondition, accountMissing, operatorsv1.OperatorGroupServiceAccountReason,
+		"ServiceAccount "+g.Spec.ServiceAccountName+" not found")
+	status.ServiceAccountRef = nil
+	if account != nil {
+		status.ServiceAccountRef = &corev1.ObjectReference{APIVersion: "v1", Kind: rbacv1.ServiceAccountKind, Namespace: account.Namespace, Name: account.Name, UID: account.UID}
+		if err := c.SetLabels(ctx, account, map[string]string{naming.Managed: "true"}); err != nil {
+			return nil, err
+		}
+	}
+
+	targets, err := tenancy.Select(g, c.Namespaces.All)
+	condition(invalidTargets, err != nil, invalidTargets, fmt.Sprint(err))
+	if err == nil && !accountMissing && !slices.Equal(targets, tenancy.TargetsOf(g)) {
+		status.Namespaces = targets
+	}
+	if status.LastUpdated == nil || !slices.Equal(status.Namespaces, cached.Status.Namespaces) || !kube.Same(status.ServiceAccountRef, cached.Status.ServiceAccountRef) {
+		status.LastUpdated = new(metav1.Now())
+	}
+	if kube.Same(status, cached.Status) {
+		return cached, nil
+	}
+	written, err := c.SetStatus(ctx, cached, status)
+	if err != nil {
+		return nil, err
+	}
+	g.ResourceVersion = written.ResourceVersion
+	return g, nil
+}
+
+// label marks a namespace with each group that names it as a target. Webhooks select on these labels.
+func (c *controller) label(ctx context.Context, key kube.Key) error {
+	namespace := c.Namespaces.Get("", key.Name)
+	if namespace == nil {
+		return nil
+	}
+	wanted := map[string]string{}
+	for _, g := range c.Groups.By(kube.ByTarget, key.Name) {
+		wanted[operatorsv1.OperatorGroupLabelPrefix+string(g.UID)] = ""
+	}
+	var stale []string
+	for label := range namespace.Labels {
+		if _, keep := wanted[label]; !keep && strings.HasPrefix(label, operatorsv1.OperatorGroupLabelPrefix) {
+			stale = append(stale, label)
+		}
+	}
+	return c.SetLabels(ctx, namespace, wanted, stale...)
+}
