@@ -132,7 +132,7 @@ func Connect(ctx context.Context, config *rest.Config, namespace string) (*Clust
 func (c *Cluster) watchOLM() {
 	c.Catalogs = newStore(c, &v1alpha1.CatalogSource{}, selection{})
 	c.Subscriptions = newStore(c, &v1alpha1.Subscription{}, selection{})
-	c.Plans = newStore(c, &v1alpha1.InstallPlan{}, selection{})
+	c.Plans = newStore(c, &v1alpha1.InstallPlan{}, selection{indexes: planIndexes})
 	c.CSVs = newStore(c, &v1alpha1.ClusterServiceVersion{}, selection{labels: "!" + naming.CopiedFrom, indexes: csvIndexes})
 	c.Copies = newStore(c, metadataOf(CSVKind), selection{labels: naming.CopiedFrom, indexes: copyIndexes})
 	c.Groups = newStore(c, &operatorsv1.OperatorGroup{}, selection{indexes: groupIndexes})

@@ -34,6 +34,8 @@ const (
 	ByNativeGroup = "native-group"
 	// ByTarget finds CSVs and groups by target namespace, "" being all.
 	ByTarget = "target"
+	// ByAwaitedGroup finds InstallPlans by the API group of a step that is not done.
+	ByAwaitedGroup = "awaited-group"
 	// ByClaim finds groups by a key in olm.providedAPIs.
 	ByClaim = "claim"
 	// BySelecting finds, under the key Selecting, the groups whose targets follow labels.
@@ -75,6 +77,22 @@ var csvIndexes = cache.Indexers{
 			names = append(names, api.Version+"."+api.Group)
 		}
 		return names
+	}),
+}
+
+var planIndexes = cache.Indexers{
+	ByAwaitedGroup: index(func(plan *v1alpha1.InstallPlan) (groups []string) {
+		for _, step := range plan.Status.Plan {
+			switch {
+			case step == nil:
+			case step.Status == v1alpha1.StepStatusWaitingForAPI:
+				_, group, _ := strings.Cut(step.Resource.Name, ".")
+				groups = append(groups, group)
+			case step.Status == v1alpha1.StepStatusUnknown:
+				groups = append(groups, step.Resource.Group)
+			}
+		}
+		return groups
 	}),
 }
 

@@ -103,8 +103,14 @@ func ComponentLabel(operator string) string {
 	return ComponentPrefix + operator
 }
 
-// PackageLabel is the component label of a package that is subscribed to in a namespace.
-func PackageLabel(pkg, namespace string) string { return ComponentLabel(pkg + "." + namespace) }
+// PackageLabels hold the component label of a package that is subscribed to in a namespace, unless no label can name it.
+func PackageLabels(pkg, namespace string) map[string]string {
+	key := ComponentLabel(pkg + "." + namespace)
+	if len(validation.IsQualifiedName(key)) > 0 {
+		return nil
+	}
+	return map[string]string{key: ""}
+}
 
 // ComponentLabels are those of an object's labels that make it part of an Operator.
 func ComponentLabels(object metav1.Object) map[string]string {

@@ -1,0 +1,178 @@
+// Package installplan carries out approved InstallPlans.
+package installplan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"davit.dev/davit/internal/access"
+	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/crdcheck"
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/metrics"
+	"davit.dev/davit/internal/plan"
+)
+
+// lossAnnotation holds the stored values that a plan would drop, as they were put to its approver.
+const lossAnnotation = "davit.dev/drops-values"
+
+// errLasting marks a fault that no retry can cure.
+var errLasting = errors.New("the InstallPlan contains invalid data")
+
+type controller struct {
+	*kube.Cluster
+	library *content.Library
+	metrics *metrics.Metrics
+	loop    kube.Loop
+}
+
+// Register adds the controller to a manager.
+func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Library, m *metrics.Metrics) error {
+	c := &controller{Cluster: cluster, library: library, metrics: m, loop: kube.Loop{Name: "installplan", Workers: 8}}
+	if err := c.loop.Register(mgr, c.reconcile); err != nil {
+		return err
+	}
+	wake := func(plans []*v1alpha1.InstallPlan) { kube.WakeAll(&c.loop, slices.DeleteFunc(plans, plan.Finished)) }
+	c.Plans.OnEach(func(p *v1alpha1.InstallPlan) { wake(c.Plans.In(p.Namespace)) })
+	c.Groups.OnEach(func(group *operatorsv1.OperatorGroup) { wake(c.Plans.In(group.Namespace)) })
+	access.OnChange(cluster, func(account kube.Key) { wake(c.Plans.In(account.Namespace)) })
+	c.CRDs.OnEach(func(crd *kube.Metadata) {
+		_, group, _ := strings.Cut(crd.Name, ".")
+		wake(c.Plans.By(kube.ByAwaitedGroup, group))
+	})
+	return nil
+}
+
+// run is one attempt at one plan.
+type run struct {
+	*controller
+	// plan is a copy whose status is being worked on.
+	plan  *v1alpha1.InstallPlan
+	group *operatorsv1.OperatorGroup
+	items []*item
+}
+
+func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
+	release := c.Turns.Take(&c.loop, key)
+	if release == nil {
+		return nil
+	}
+	defer release()
+	cached := c.Plans.Get(key.Namespace, key.Name)
+	if cached == nil || cached.DeletionTimestamp != nil || c.Closing(key.Namespace) || len(cached.Status.Plan) == 0 {
+		return nil
+	}
+	if phase := cached.Status.Phase; phase != v1alpha1.InstallPlanPhaseInstalling && phase != v1alpha1.InstallPlanPhaseRequiresApproval {
+		return nil
+	}
+	r := &run{controller: c, plan: cached.DeepCopy()}
+	failure := r.advance(ctx)
+	if !kube.Same(r.plan.Status, cached.Status) {
+		if _, err := c.SetStatus(ctx, r.plan, r.plan.Status); err != nil {
+			return err
+		}
+	}
+	return failure
+}
+
+// advance takes the plan as far as it can go, and returns an error if it should be tried again.
+func (r *run) advance(ctx context.Context) (err error) {
+	status := &r.plan.Status
+	if r.group, err = r.Group(r.plan.Namespace); err != nil {
+		r.setInstalled(corev1.ConditionFalse, v1alpha1.InstallPlanReasonInstallCheckFailed, err.Error())
+		return nil
+	}
+	if installed := status.GetCondition(v1alpha1.InstallPlanInstalled); installed.Reason == v1alpha1.InstallPlanReasonInstallCheckFailed {
+		r.setInstalled(corev1.ConditionFalse, v1alpha1.InstallPlanConditionReason(corev1.ConditionUnknown), "")
+	}
+	if !r.plan.Spec.Approved && (status.Phase == v1alpha1.InstallPlanPhaseRequiresApproval || r.plan.Annotations[lossAnnotation] != "") {
+		status.Phase = v1alpha1.InstallPlanPhaseRequiresApproval
+		return nil
+	}
+	status.Phase = v1alpha1.InstallPlanPhaseInstalling
+	if err = r.execute(ctx); errors.Is(err, content.ErrLoading) {
+		return nil
+	}
+	if status.StartTime == nil {
+		status.StartTime = new(metav1.Now())
+	}
+	var losses lossError
+	switch {
+	case errors.As(err, &losses):
+		return r.askAgain(ctx, losses)
+	case err == nil && slices.ContainsFunc(status.Plan, func(step *v1alpha1.Step) bool { return !plan.Done(step) }):
+		status.Message = ""
+	case err == nil:
+		status.Phase = v1alpha1.InstallPlanPhaseComplete
+		r.setInstalled(corev1.ConditionTrue, "", "")
+	case errors.Is(err, errLasting), errors.Is(err, crdcheck.ErrRefused), apierrors.IsInvalid(err), apierrors.IsRequestEntityTooLargeError(err),
+		apierrors.IsBadRequest(err) && !strings.Contains(err.Error(), "admission webhook"):
+		status.Phase = v1alpha1.InstallPlanPhaseFailed
+		r.setInstalled(corev1.ConditionFalse, v1alpha1.InstallPlanReasonComponentFailed, err.Error())
+	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
+		return err
+	default:
+		status.Message = "retrying execution due to error: " + err.Error()
+		return err
+	}
+	return nil
+}
+
+func (r *run) setInstalled(holds corev1.ConditionStatus, reason v1alpha1.InstallPlanConditionReason, message string) {
+	r.plan.Status.Message = message
+	if old := r.plan.Status.GetCondition(v1alpha1.InstallPlanInstalled); old.Status == holds && old.Reason == reason && old.Message == message {
+		return
+	}
+	now := metav1.Now()
+	r.plan.Status.SetCondition(v1alpha1.InstallPlanCondition{
+		Type: v1alpha1.InstallPlanInstalled, Status: holds, Reason: reason, Message: message, LastUpdateTime: &now, LastTransitionTime: &now,
+	})
+}
+
+// lossError lists stored values that the plan would drop.
+type lossError []string
+
+func (e lossError) Error() string {
+	return "the new CRDs lack fields that stored objects have; approving this plan drops " + strings.Join(e, ", ")
+}
+
+// askAgain takes a plan's approval back, so that no value is lost without someone having been told which.
+func (r *run) askAgain(ctx context.Context, losses lossError) (err error) {
+	r.plan, err = kube.Change(ctx, r.Cluster, r.plan, func(p *v1alpha1.InstallPlan) {
+		metav1.SetMetaDataAnnotation(&p.ObjectMeta, lossAnnotation, strings.Join(losses, ", "))
+		p.Spec.Approval, p.Spec.Approved = v1alpha1.ApprovalManual, false
+	})
+	if err == nil {
+		r.plan.Status.Phase = v1alpha1.InstallPlanPhaseRequiresApproval
+		r.setInstalled(corev1.ConditionFalse, "StoredValuesAtRisk", losses.Error())
+	}
+	return err
+}
+
+// superseded refuses one of Davit's plans once a later one has taken its place: running both would install two versions.
+func (r *run) superseded() error {
+	for _, other := range r.Plans.In(r.plan.Namespace) {
+		if plan.Supersedes(other, r.plan) {
+			return lasting{fmt.Errorf("superseded by InstallPlan %s", other.Name)}
+		}
+	}
+	return nil
+}
+
+// lasting makes an error errLasting in its own words.
+type lasting struct{ error }
+
+func (lasting) Is(target error) bool { return target == errLasting }
+
+func (r *run) wake() { r.loop.Wake(client.ObjectKeyFromObject(r.plan)) }

@@ -1,0 +1,122 @@
+package installplan
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	k8sjson "k8s.io/apimachinery/pkg/util/json"
+
+	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/manifest"
+	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/plan"
+	"davit.dev/davit/internal/render"
+)
+
+// item is a step with its object.
+type item struct {
+	index  int
+	step   *v1alpha1.Step
+	object *unstructured.Unstructured
+	// csv is the one that the step resolves, if the plan holds it, and image is where that came from.
+	csv   *kube.CSV
+	image string
+}
+
+func (it *item) kind() string { return it.step.Resource.Kind }
+
+// load finds the object of each step.
+func (r *run) load(ctx context.Context) error {
+	rendered := map[string][]*unstructured.Unstructured{}
+	csvs := map[string]*kube.CSV{}
+	for i, step := range r.plan.Status.Plan {
+		if step == nil {
+			return errLasting
+		}
+		it := &item{index: i, step: step}
+		r.items = append(r.items, it)
+		var err error
+		if !plan.Installable.Has(it.kind()) {
+			step.Status = v1alpha1.StepStatusUnsupportedResource
+			return fmt.Errorf("%w: a bundle cannot install %s %s", errLasting, it.kind(), step.Resource.Name)
+		} else if reference := plan.ReferenceIn(step); reference != nil {
+			err = r.fromBundle(ctx, it, reference, rendered)
+		} else {
+			err = it.fromManifest()
+		}
+		if err != nil {
+			return err
+		}
+		if it.kind() == naming.CSVKind {
+			csvs[step.Resolving] = &kube.CSV{}
+			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(it.object.Object, csvs[step.Resolving]); err != nil {
+				return fmt.Errorf("%w: %s: %w", errLasting, step.Resource.Name, err)
+			}
+			csvs[step.Resolving].Namespace = r.plan.Namespace
+		}
+	}
+	for _, it := range r.items {
+		it.csv = csvs[it.step.Resolving]
+	}
+	return nil
+}
+
+func (it *item) fromManifest() error {
+	resource := it.step.Resource
+	it.object = &unstructured.Unstructured{}
+	documents, err := manifest.All(strings.NewReader(resource.Manifest))
+	if err == nil && len(documents) == 1 {
+		err = k8sjson.Unmarshal(documents[0], &it.object.Object)
+	}
+	if err != nil || len(documents) != 1 {
+		return fmt.Errorf("%w: the manifest of %s %s is not one object", errLasting, resource.Kind, resource.Name)
+	}
+	if it.object.GetAPIVersion() == "" {
+		it.object.SetAPIVersion(schema.GroupVersion{Group: resource.Group, Version: resource.Version}.String())
+	}
+	// The step's kind is the one that was checked.
+	it.object.SetKind(strings.Replace(resource.Kind, plan.BundleSecretKind, "Secret", 1))
+	return nil
+}
+
+func (r *run) fromBundle(ctx context.Context, it *item, reference *plan.Reference, rendered map[string][]*unstructured.Unstructured) error {
+	resolving := it.step.Resolving
+	it.image = reference.Image
+	for _, lookup := range r.plan.Status.BundleLookups {
+		if it.image == "" && lookup.Identifier == resolving {
+			it.image = lookup.Path // OLM's plans pin nothing.
+		}
+	}
+	if rendered[resolving] == nil {
+		request := content.Request{Reference: it.image, Timeout: content.DefaultUnpackTimeout, Asker: string(r.plan.UID), Wake: r.wake}
+		// A plan may borrow the pull secrets only of a catalog that its namespace sees.
+		for _, source := range r.library.Visible(r.plan.Namespace) {
+			if source.Namespace == reference.CatalogSourceNamespace && source.Name == reference.CatalogSourceName {
+				request.Source = source
+			}
+		}
+		fetched, err := r.library.Bundle(ctx, request)
+		if err != nil {
+			return err
+		}
+		install := render.Install{Namespace: r.plan.Namespace, Replaces: reference.Replaces, Properties: reference.Properties}
+		if rendered[resolving], err = render.Bundle(fetched, install); err != nil {
+			return lasting{err}
+		}
+	}
+	at := slices.IndexFunc(rendered[resolving], func(object *unstructured.Unstructured) bool {
+		return plan.StepKind(object) == it.kind() && object.GetName() == it.step.Resource.Name
+	})
+	if at < 0 {
+		return fmt.Errorf("%w: %s holds no %s %s", errLasting, it.image, it.kind(), it.step.Resource.Name)
+	}
+	it.object = rendered[resolving][at].DeepCopy()
+	return nil
+}

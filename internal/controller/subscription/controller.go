@@ -1,0 +1,161 @@
+// Package subscription resolves each namespace's Subscriptions, makes their InstallPlans and reports on them.
+package subscription
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/metrics"
+	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/resolve"
+	"davit.dev/davit/internal/tenancy"
+)
+
+type controller struct {
+	*kube.Cluster
+	library *content.Library
+	metrics *metrics.Metrics
+	// loop is keyed by namespace.
+	loop kube.Loop
+	// missingSince and unpackingSince map a Subscription's UID to when it lost its CSV, and began to wait for a bundle.
+	missingSince, unpackingSince sync.Map
+}
+
+// Register adds the controller to a manager.
+func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Library, m *metrics.Metrics) error {
+	c := &controller{Cluster: cluster, library: library, metrics: m, loop: kube.Loop{Name: "subscription", Workers: 8}}
+	if err := c.loop.Register(mgr, c.reconcile); err != nil {
+		return err
+	}
+	c.watch()
+	return nil
+}
+
+func (c *controller) watch() {
+	wake := func(object client.Object) { c.loop.Wake(kube.Key{Namespace: object.GetNamespace()}) }
+	for _, store := range []kube.AnyStore{c.Subscriptions.Untyped(), c.Plans.Untyped(), c.CSVs.Untyped(), c.Groups.Untyped()} {
+		store.OnEach(wake)
+	}
+	wakeUsers := func(namespace string, everywhere bool) {
+		if c.loop.Wake(kube.Key{Namespace: namespace}); everywhere {
+			for _, subscription := range c.Subscriptions.All() {
+				wake(subscription)
+			}
+		}
+	}
+	catalogChanged := func(key kube.Key) { wakeUsers(key.Namespace, key.Namespace == c.library.GlobalNamespace) }
+	c.library.OnChange(catalogChanged)
+	c.Catalogs.OnChange(func(before, after *content.Source) {
+		if before == nil || after == nil || before.Generation != after.Generation {
+			catalogChanged(client.ObjectKeyFromObject(cmp.Or(after, before)))
+		}
+	})
+	c.CSVs.OnChange(func(before, after *kube.CSV) {
+		if csv := cmp.Or(after, before); shared(before) != shared(after) {
+			wakeUsers(csv.Namespace, true)
+		}
+	})
+	c.Subscriptions.Untyped().OnDelete(func(uid types.UID) {
+		c.missingSince.Delete(uid)
+		c.unpackingSince.Delete(uid)
+	})
+}
+
+// shared reports whether a CSV runs for all namespaces.
+func shared(csv *kube.CSV) bool {
+	return csv != nil && !csv.IsCopied() && csv.DeletionTimestamp == nil && tenancy.MemberTargets(csv).All() && !tenancy.Refused(csv.Status.Reason)
+}
+
+// pass is one look at one namespace.
+type pass struct {
+	*controller
+	key           kube.Key
+	group         *operatorsv1.OperatorGroup
+	subscriptions []*subscription
+}
+
+// subscription is one Subscription with what the pass has found out about it.
+type subscription struct {
+	*v1alpha1.Subscription
+	// status is what is to be written.
+	status *v1alpha1.SubscriptionStatus
+	// installed is the CSV that status.installedCSV names, if it exists.
+	installed *kube.CSV
+	resolve.Outcome
+	// unpacking is content.ErrLoading, or why a bundle of its next plan cannot be had.
+	unpacking error
+}
+
+func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
+	release := c.Turns.Take(&c.loop, key)
+	if release == nil {
+		return nil
+	}
+	defer release()
+	p := &pass{controller: c, key: key}
+	for _, cached := range c.Subscriptions.In(key.Namespace) {
+		if cached.Spec != nil && cached.DeletionTimestamp == nil {
+			p.subscriptions = append(p.subscriptions, &subscription{Subscription: cached, status: cached.Status.DeepCopy()})
+		}
+	}
+	if len(p.subscriptions) == 0 || c.Closing(key.Namespace) {
+		return nil
+	}
+	for _, s := range p.subscriptions {
+		p.observe(s)
+	}
+	failures := []error{p.resolveAndPlan(ctx)}
+	for _, s := range p.subscriptions {
+		c.metrics.Count(s.UID)
+		failures = append(failures, p.report(ctx, s))
+	}
+	return errors.Join(append(failures, p.collectPlans(ctx))...)
+}
+
+func (p *pass) named(name string) *subscription {
+	return p.subscriptions[slices.IndexFunc(p.subscriptions, func(s *subscription) bool { return s.Name == name })]
+}
+
+// report writes a Subscription's status if it has changed, and labels the parts of its Operator.
+func (p *pass) report(ctx context.Context, s *subscription) error {
+	p.setConditions(s)
+	if !kube.Same(s.status, s.Status) {
+		s.status.LastUpdated = metav1.Now()
+		if _, err := p.SetStatus(ctx, s.Subscription, s.status); err != nil {
+			return client.IgnoreNotFound(err)
+		}
+		p.announce(s)
+	}
+	label := naming.PackageLabels(s.Spec.Package, s.Namespace)
+	parts := []client.Object{s.Subscription}
+	if s.installed != nil {
+		parts = append(parts, s.installed)
+	}
+	for _, plan := range p.Plans.In(s.Namespace) {
+		if plan == p.planOf(s) {
+			parts = append(parts, plan)
+		} else if naming.References(plan, s.UID) {
+			if err := p.SetLabels(ctx, plan, nil, naming.ComponentLabel(s.Spec.Package+"."+s.Namespace)); err != nil {
+				return err
+			}
+		}
+	}
+	for _, part := range parts {
+		if err := p.SetLabels(ctx, part, label); err != nil {
+			return err
+		}
+	}
+	return nil
+}
