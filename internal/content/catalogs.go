@@ -2,6 +2,7 @@
 package content
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -122,11 +123,13 @@ func (l *Library) State(source *Source) State {
 	return f.state
 }
 
-// Visible lists a namespace's own catalogs, then the global ones.
+// Visible lists a namespace's own catalogs and then the global ones, each by priority and then by name.
 func (l *Library) Visible(namespace string) []*Source {
-	sources := l.cluster.Catalogs.In(namespace)
-	if namespace != l.GlobalNamespace {
-		sources = append(sources, l.cluster.Catalogs.In(l.GlobalNamespace)...)
+	var sources []*Source
+	for _, from := range slices.Compact([]string{namespace, l.GlobalNamespace}) {
+		some := l.cluster.Catalogs.In(from)
+		slices.SortStableFunc(some, func(a, b *Source) int { return cmp.Compare(b.Spec.Priority, a.Spec.Priority) })
+		sources = append(sources, some...)
 	}
 	return sources
 }

@@ -68,8 +68,15 @@ func (m *Metrics) forget(object types.UID) {
 	delete(m.counts, object)
 }
 
-// Describe sends nothing, which leaves the collector unchecked.
-func (m *Metrics) Describe(chan<- *prometheus.Desc) {}
+// Describe implements prometheus.Collector.
+func (m *Metrics) Describe(out chan<- *prometheus.Desc) {
+	m.Upgrades.Describe(out)
+	m.PlanWarnings.Describe(out)
+	m.Resolutions.Describe(out)
+	for _, desc := range []*prometheus.Desc{csvCount, csvSucceeded, csvAbnormal, planCount, subscriptionCount, catalogCount, catalogReady, catalogSnapshots, subscriptionSyncs} {
+		out <- desc
+	}
+}
 
 // Collect implements prometheus.Collector.
 func (m *Metrics) Collect(out chan<- prometheus.Metric) {

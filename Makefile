@@ -1,0 +1,41 @@
+export CGO_ENABLED := 0
+export DAVIT_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/davit/tools
+export PATH := $(PATH):$(DAVIT_TOOLS)/bin
+
+.PHONY: build test e2e demo deploy bench lint tools
+
+build:
+	go build -ldflags='-s -w' -o bin/davit ./cmd/davit
+
+tools:
+	@test/tools.sh kubernetes etcd
+
+# The race detector needs cgo.
+test: tools
+	CGO_ENABLED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -race -timeout 20m $(TESTFLAGS) ./...
+
+e2e:
+	test/e2e/run.sh $(TESTFLAGS)
+
+demo: build tools
+	@test/tools.sh kwok
+	go run ./test/demo $(if $(KEEP),-keep)
+
+deploy: build
+	@test -n '$(REGISTRY)' || { echo 'usage: make deploy REGISTRY=host:port' >&2; exit 2; }
+	@command -v kubectl >/dev/null || test/tools.sh kubernetes
+	bin/davit manifests --crds | kubectl apply --server-side --force-conflicts -f - >/dev/null
+	bin/davit manifests --crds | kubectl wait --for condition=Established -f - >/dev/null
+	image=$$(go run ./tools/image '$(REGISTRY)') && \
+	  bin/davit manifests --image "$$image" --mirror '*=$(REGISTRY)' --plain-http '$(REGISTRY)' $(FLAGS) | \
+	  kubectl apply --server-side --force-conflicts -f - >/dev/null
+	kubectl --namespace olm rollout status deployment/davit --timeout 3m
+	kubectl wait --for condition=Available apiservice/v1.packages.operators.coreos.com --timeout 2m
+
+bench:
+	@test -n '$(REGISTRY)' || { echo 'usage: make bench REGISTRY=host:port' >&2; exit 2; }
+	go run ./test/bench -registry '$(REGISTRY)' $(FLAGS)
+
+lint:
+	go vet -tags e2e ./...
+	golangci-lint run

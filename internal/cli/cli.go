@@ -1,0 +1,97 @@
+// Package cli holds the commands of davit.
+package cli
+
+import (
+	"log/slog"
+	"os"
+
+	"github.com/go-logr/logr"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"davit.dev/davit/deploy"
+	"davit.dev/davit/internal/serve"
+)
+
+// New returns the root command.
+func New() *cobra.Command {
+	root := &cobra.Command{Use: "davit", Short: "Davit installs, upgrades and removes Kubernetes operators", SilenceUsage: true}
+	root.AddCommand(serveCommand(), manifestsCommand())
+	return root
+}
+
+// settings are the flags that "manifests" passes on to "serve".
+func settings(options *serve.Options) *pflag.FlagSet {
+	flags := pflag.NewFlagSet("settings", pflag.ContinueOnError)
+	flags.StringVar(&options.GlobalCatalogNamespace, "global-catalog-namespace", "", "the namespace whose catalogs every namespace sees (default: Davit's own)")
+	flags.StringToStringVar(&options.Registries.Mirrors, "mirror", nil, "pull from another registry, as REGISTRY=MIRROR; * stands for every registry")
+	flags.StringSliceVar(&options.Registries.PlainHTTP, "plain-http", nil, "registries, as HOST:PORT, to speak to without TLS")
+	flags.StringSliceVar(&options.ProtectedNamespaces, "protectedCopiedCSVNamespaces", nil, "namespaces that keep their copied CSVs when OLMConfig disables copying")
+	return flags
+}
+
+func serveCommand() *cobra.Command {
+	var options serve.Options
+	command := &cobra.Command{
+		Use: "serve", Short: "Manage a cluster's operators", Args: cobra.NoArgs,
+		Example: "  davit serve --mirror quay.io=mirror.example.com",
+		RunE: func(command *cobra.Command, _ []string) error {
+			logger := logr.FromSlogHandler(slog.NewTextHandler(command.ErrOrStderr(), nil))
+			log.SetLogger(logger)
+			klog.SetLogger(logger)
+			if options.Kubeconfig == "" && os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
+				options.Kubeconfig = clientcmd.NewDefaultClientConfigLoadingRules().GetDefaultFilename()
+			}
+			if options.GlobalCatalogNamespace == "" {
+				options.GlobalCatalogNamespace = options.Namespace
+			}
+			if options.TLSCert != "" && !command.Flags().Changed("metrics-address") {
+				options.MetricsAddress = ":8443"
+			}
+			return serve.Run(command.Context(), options)
+		},
+	}
+	flags := command.Flags()
+	flags.AddFlagSet(settings(&options))
+	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the cluster to manage (default: the pod's own, else kubectl's)")
+	flags.StringVar(&options.Namespace, "namespace", deploy.DefaultNamespace, "Davit's own namespace")
+	flags.StringVar(&options.MetricsAddress, "metrics-address", ":8080", "where /metrics and /healthz are served; :8443 with --tls-cert")
+	flags.StringVar(&options.PackagesAddress, "packages-address", ":5443", "where the PackageManifest API is served")
+	flags.StringVar(&options.TLSCert, "tls-cert", "", "serve metrics over TLS with this certificate, to authorized clients only")
+	flags.StringVar(&options.TLSKey, "tls-key", "", "the key of --tls-cert")
+	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
+	return command
+}
+
+func manifestsCommand() *cobra.Command {
+	var values deploy.Values
+	passed := settings(&serve.Options{})
+	command := &cobra.Command{
+		Use: "manifests", Short: "Print everything that a cluster needs to run Davit", Args: cobra.NoArgs,
+		Example: "  davit manifests --crds | kubectl apply --server-side -f -\n" +
+			"  davit manifests --image registry.example.com/davit:1 | kubectl apply --server-side -f -",
+		RunE: func(command *cobra.Command, _ []string) error {
+			passed.VisitAll(func(flag *pflag.Flag) {
+				if flag.Changed {
+					// Lists and maps print in brackets, around the form that they parse.
+					value := flag.Value.String()
+					if flag.Value.Type() != "string" {
+						value = value[1 : len(value)-1]
+					}
+					values.Args = append(values.Args, "--"+flag.Name+"="+value)
+				}
+			})
+			values.GlobalCatalogNamespace, _ = passed.GetString("global-catalog-namespace")
+			return deploy.Write(command.OutOrStdout(), values)
+		},
+	}
+	flags := command.Flags()
+	flags.AddFlagSet(passed)
+	flags.StringVar(&values.Namespace, "namespace", deploy.DefaultNamespace, "the namespace to run Davit in")
+	flags.StringVar(&values.Image, "image", deploy.DefaultImage, "Davit's image")
+	flags.BoolVar(&values.CRDsOnly, "crds", false, "print the CRDs alone, which must be established before the rest is applied")
+	return command
+}

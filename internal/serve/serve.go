@@ -1,0 +1,130 @@
+// Package serve puts Davit's controllers and servers together in one process.
+package serve
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/go-logr/logr"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	runtimemetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
+	"sigs.k8s.io/controller-runtime/pkg/metrics/filters"
+	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/controller/catalogsource"
+	"davit.dev/davit/internal/controller/copiedcsv"
+	"davit.dev/davit/internal/controller/csv"
+	"davit.dev/davit/internal/controller/installplan"
+	"davit.dev/davit/internal/controller/operator"
+	"davit.dev/davit/internal/controller/operatorcondition"
+	"davit.dev/davit/internal/controller/operatorgroup"
+	"davit.dev/davit/internal/controller/subscription"
+	"davit.dev/davit/internal/image"
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/metrics"
+	"davit.dev/davit/internal/server/packagemanifest"
+)
+
+// Options are the settings of "davit serve".
+type Options struct {
+	// Kubeconfig is a file, or empty in a pod.
+	Kubeconfig string
+	// Namespace is Davit's own, and GlobalCatalogNamespace holds the catalogs that all namespaces see.
+	Namespace, GlobalCatalogNamespace string
+	Registries                        image.Registries
+	// ProtectedNamespaces keep their copied CSVs when OLMConfig disables copying.
+	ProtectedNamespaces []string
+	// MetricsAddress serves /metrics and /healthz, over TLS if a certificate is given.
+	MetricsAddress, TLSCert, TLSKey string
+	PackagesAddress                 string
+}
+
+const healthPath = "/healthz"
+
+// Run works until the context ends or the lead is lost.
+func Run(ctx context.Context, options Options) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	config, err := clientcmd.BuildConfigFromFlags("", options.Kubeconfig)
+	if err != nil {
+		return err
+	}
+	cluster, err := kube.Connect(ctx, config, options.Namespace)
+	if err != nil {
+		return err
+	}
+	metricsOptions, err := options.metricsServer(ctx)
+	if err != nil {
+		return err
+	}
+	mgr, err := manager.New(config, manager.Options{
+		Scheme: kube.Scheme, Metrics: metricsOptions,
+		LeaderElection: true, LeaderElectionID: "davit", LeaderElectionNamespace: options.Namespace, LeaderElectionReleaseOnCancel: true,
+		// Long enough to sit out a restart of the API server.
+		LeaseDuration: new(60 * time.Second), RenewDeadline: new(45 * time.Second), RetryPeriod: new(3 * time.Second),
+	})
+	if err != nil {
+		return err
+	}
+	m := metrics.New(cluster)
+	runtimemetrics.Registry.MustRegister(m)
+	defer runtimemetrics.Registry.Unregister(m)
+	library, err := content.NewLibrary(mgr, cluster, image.NewPuller(options.Registries), m, options.GlobalCatalogNamespace)
+	if err != nil {
+		return err
+	}
+	packages := &packagemanifest.Server{Cluster: cluster, Library: library, Address: options.PackagesAddress, Kubeconfig: options.Kubeconfig}
+	err = errors.Join(
+		catalogsource.Register(mgr, cluster, library),
+		subscription.Register(mgr, cluster, library, m),
+		installplan.Register(mgr, cluster, library, m),
+		csv.Register(mgr, cluster, m),
+		operatorgroup.Register(mgr, cluster),
+		copiedcsv.Register(mgr, cluster, options.ProtectedNamespaces),
+		operatorcondition.Register(mgr, cluster),
+		operator.Register(mgr, cluster),
+		packages.Register(mgr),
+	)
+	if err != nil {
+		return err
+	}
+	if err := cluster.Run(ctx); err != nil {
+		return err
+	}
+	return mgr.Start(ctx)
+}
+
+func (o Options) metricsServer(ctx context.Context) (metricsserver.Options, error) {
+	options := metricsserver.Options{BindAddress: o.MetricsAddress, ExtraHandlers: map[string]http.Handler{healthPath: healthz.CheckHandler{Checker: healthz.Ping}}}
+	if o.TLSCert == "" {
+		return options, nil
+	}
+	certificate, err := certwatcher.New(o.TLSCert, o.TLSKey)
+	if err != nil {
+		return options, err
+	}
+	go func() { _ = certificate.Start(ctx) }() // If watching fails, the certificate that was read serves on.
+	options.SecureServing, options.FilterProvider = true, guardMetrics
+	options.TLSOpts = []func(*tls.Config){func(config *tls.Config) { config.GetCertificate = certificate.GetCertificate }}
+	return options, nil
+}
+
+// guardMetrics demands Kubernetes authentication and authorization, but not of the kubelet's probe.
+func guardMetrics(config *rest.Config, client *http.Client) (metricsserver.Filter, error) {
+	guard, err := filters.WithAuthenticationAndAuthorization(config, client)
+	return func(log logr.Logger, handler http.Handler) (http.Handler, error) {
+		guarded, err := guard(log, handler)
+		mux := http.NewServeMux()
+		mux.Handle("/", guarded)
+		mux.Handle(healthPath, handler)
+		return mux, err
+	}, err
+}

@@ -1,0 +1,108 @@
+package packagemanifest
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apiserver/pkg/server/dynamiccertificates"
+	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+
+	"davit.dev/davit/internal/apply"
+	"davit.dev/davit/internal/certs"
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/naming"
+)
+
+// Names of the objects in Davit's namespace by which the API server reaches and trusts this one.
+const (
+	ServiceName = "davit-packages"
+	secretName  = ServiceName + "-cert"
+)
+
+// identity is the serving certificate. The leader issues it, and every replica reads it from its Secret.
+type identity struct {
+	*kube.Cluster
+	loop   kube.Loop
+	issued chan struct{}
+
+	mutex     sync.Mutex
+	serving   certs.Serving
+	listeners []dynamiccertificates.Listener
+}
+
+func newIdentity(mgr manager.Manager, cluster *kube.Cluster) (*identity, error) {
+	i := &identity{Cluster: cluster, loop: kube.Loop{Name: "packages-certificate"}, issued: make(chan struct{})}
+	if err := i.loop.Register(mgr, i.renew); err != nil {
+		return nil, err
+	}
+	i.loop.Wake(kube.Key{})
+	i.APIServices.OnEach(func(service *registrationv1.APIService) {
+		if service.Spec.Group == GroupVersion.Group {
+			i.loop.Wake(kube.Key{})
+		}
+	})
+	i.Certificates.OnEach(func(secret *corev1.Secret) {
+		if secret.Namespace == i.Namespace && secret.Name == secretName {
+			i.loop.Wake(kube.Key{})
+			i.load()
+		}
+	})
+	return i, nil
+}
+
+func (i *identity) stored() certs.Serving {
+	return certs.FromSecret(i.Certificates.Get(i.Namespace, secretName))
+}
+
+func (i *identity) load() {
+	stored := i.stored()
+	if stored.Term(certs.Hosts(ServiceName, i.Namespace), time.Now()).Due.IsZero() {
+		return // The last good one serves until the leader has issued the next.
+	}
+	i.mutex.Lock()
+	defer i.mutex.Unlock()
+	if i.serving.Cert == nil {
+		close(i.issued)
+	}
+	i.serving = stored
+	for _, listener := range i.listeners {
+		listener.Enqueue()
+	}
+}
+
+func (i *identity) renew(ctx context.Context, key kube.Key) error {
+	stored := i.stored()
+	plan, err := stored.Next(certs.Hosts(ServiceName, i.Namespace), certs.InUse{CAHash: certs.Hash(stored.CA), Settled: true}, time.Now())
+	if err != nil {
+		return err
+	}
+	i.loop.WakeAfter(key, time.Until(plan.Review))
+	// One that points elsewhere belongs to whatever serves it.
+	if service := i.APIServices.Get("", GroupVersion.Version+"."+GroupVersion.Group); service != nil && service.Spec.Service != nil &&
+		service.Spec.Service.Namespace == i.Namespace && service.Spec.Service.Name == ServiceName {
+		if _, err := kube.Change(ctx, i.Cluster, service, func(s *registrationv1.APIService) { s.Spec.CABundle = plan.Bundle() }); err != nil {
+			return err
+		}
+	}
+	secret := plan.Secret()
+	secret.Namespace, secret.Name, secret.Labels = i.Namespace, secretName, map[string]string{naming.Managed: "true"}
+	_, err = apply.Ensure(ctx, i.Cluster, secret)
+	return err
+}
+
+func (*identity) Name() string { return secretName }
+
+func (i *identity) CurrentCertKeyContent() (cert, key []byte) {
+	i.mutex.Lock()
+	defer i.mutex.Unlock()
+	return i.serving.Cert, i.serving.Key
+}
+
+func (i *identity) AddListener(listener dynamiccertificates.Listener) {
+	i.mutex.Lock()
+	defer i.mutex.Unlock()
+	i.listeners = append(i.listeners, listener)
+}
