@@ -1,0 +1,306 @@
+package api_test
+
+import (
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	olm "github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"davit.dev/davit/internal/naming"
+	. "davit.dev/davit/test/harness"
+)
+
+func targets(t *T, group *operatorsv1.OperatorGroup, want ...string) {
+	t.Helper()
+	t.Until(group, func(g Gomega) {
+		g.Expect(group.Status.LastUpdated).NotTo(BeNil())
+		g.Expect(group.Status.Namespaces).To(ConsistOf(want))
+	})
+}
+
+func marked(t *T, group *operatorsv1.OperatorGroup) func() []string {
+	return func() []string {
+		return t.Names(&corev1.NamespaceList{}, client.HasLabels{operatorsv1.OperatorGroupLabelPrefix + string(group.UID)})
+	}
+}
+
+func groupRoles(t *T) []rbacv1.ClusterRole {
+	return List(t, &rbacv1.ClusterRoleList{}, client.MatchingLabels{naming.OwnerKind: naming.GroupKind, naming.OwnerNamespace: t.NS}).Items
+}
+
+func claims(t *T, group *operatorsv1.OperatorGroup) func() string {
+	return func() string { return Get(t, group).Annotations[operatorsv1.OperatorGroupProvidedAPIsAnnotationKey] }
+}
+
+func TestAGroupsTargetsFollowItsSpecAndNamespaceLabels(test *testing.T) {
+	t := begin(test)
+	label := map[string]string{"team": t.NS}
+	group := &operatorsv1.OperatorGroup{ObjectMeta: t.Meta("group"), Spec: operatorsv1.OperatorGroupSpec{
+		TargetNamespaces: []string{t.NS, "absent", t.NS}, Selector: metav1.SetAsLabelSelector(label),
+	}}
+	t.Create(group)
+	targets(t, group, t.NS, "absent")
+	t.Eventually(marked(t, group)).Should(ConsistOf(t.NS))
+
+	t.Edit(group, func() { group.Spec.TargetNamespaces = []string{"", "other"} })
+	t.Until(group, func(g Gomega) { g.Expect(group.Status.Conditions).To(ConsistOf(HaveField("Type", "InvalidTargets"))) })
+	targets(t, group, t.NS, "absent")
+
+	t.Edit(group, func() { group.Spec.TargetNamespaces = nil })
+	targets(t, group)
+	joined := t.Namespace(label)
+	targets(t, group, joined)
+	t.Eventually(marked(t, group)).Should(ConsistOf(joined))
+
+	t.Edit(group, func() { group.Spec.Selector = &metav1.LabelSelector{} })
+	targets(t, group, "")
+	t.Eventually(marked(t, group)).Should(BeEmpty())
+}
+
+func TestADeletedGroupTakesOnlyItsOwnRolesAndLabels(test *testing.T) {
+	t := begin(test)
+	first := t.Group(t.NS)
+	second := &operatorsv1.OperatorGroup{ObjectMeta: t.Meta(strings.Repeat("g", 240)), Spec: first.Spec}
+	t.Create(second)
+	for _, group := range []*operatorsv1.OperatorGroup{first, second} {
+		t.Until(group, func(g Gomega) {
+			g.Expect(group.Status.Conditions).To(ConsistOf(And(HaveField("Type", "MultipleOperatorGroup"), HaveField("Reason", "MultipleOperatorGroupsFound"))))
+		})
+		t.Eventually(marked(t, group)).Should(ConsistOf(t.NS))
+	}
+	t.Eventually(groupRoles).WithArguments(t).Should(HaveLen(6))
+
+	t.Delete(second)
+	t.Eventually(groupRoles).WithArguments(t).Should(ConsistOf(
+		HaveField("Name", "olm.og.group.admin-"+naming.Hash([]byte(t.NS+"/group/admin"))), HaveField("Name", HavePrefix("olm.og.group.edit-")), HaveField("Name", HavePrefix("olm.og.group.view-"))))
+	t.Eventually(marked(t, second)).Should(BeEmpty())
+	t.Expect(marked(t, first)()).To(ConsistOf(t.NS))
+	t.Until(first, func(g Gomega) { g.Expect(first.Status.Conditions).To(BeEmpty()) })
+}
+
+func TestEachSetOfTargetsNeedsItsInstallModes(test *testing.T) {
+	t := begin(test)
+	group := t.Group("placeholder")
+	csv := t.CSV("1.0.0", Modes())
+	t.Create(csv)
+	const own, single, multi, all = olm.InstallModeTypeOwnNamespace, olm.InstallModeTypeSingleNamespace, olm.InstallModeTypeMultiNamespace, olm.InstallModeTypeAllNamespaces
+	for _, c := range []struct {
+		targets        []string
+		refused, works []olm.InstallModeType
+	}{
+		{nil, []olm.InstallModeType{own, single, multi}, []olm.InstallModeType{all}},
+		{[]string{t.NS}, []olm.InstallModeType{single, multi, all}, []olm.InstallModeType{own}},
+		{[]string{"a"}, []olm.InstallModeType{own, multi, all}, []olm.InstallModeType{single}},
+		{[]string{"a", "b"}, []olm.InstallModeType{own, single, all}, []olm.InstallModeType{multi}},
+		{[]string{"a", t.NS}, []olm.InstallModeType{multi}, []olm.InstallModeType{multi, own}},
+	} {
+		t.Edit(group, func() { group.Spec.TargetNamespaces = c.targets })
+		t.Edit(csv, func() { Modes(c.refused...)(csv) })
+		t.Reaches(csv, olm.CSVPhaseFailed, olm.CSVReasonUnsupportedOperatorGroup)
+		t.Until(csv, func(g Gomega) {
+			g.Expect(csv.Annotations).To(HaveKeyWithValue("olm.targetNamespaces", strings.Join(c.targets, ",")))
+		})
+		t.Edit(csv, func() { Modes(c.works...)(csv) })
+		t.Reaches(csv, olm.CSVPhaseSucceeded)
+	}
+}
+
+func TestOfRacingGroupsOneClaimsAnAPIAndTheNextFollowsWhenItGoes(test *testing.T) {
+	t := begin(test)
+	crd := t.CRD()
+	t.Create(crd)
+	var csvs []*CSV
+	for range 4 {
+		in := t.In(t.Namespace(nil))
+		targets(t, in.Group(t.NS), t.NS)
+		csvs = append(csvs, in.CSV("1.0.0", Owns(crd)))
+	}
+	t.Create(csvs[0], csvs[1], csvs[2], csvs[3])
+	for left := csvs; len(left) > 2; {
+		winner := -1
+		t.Eventually(func(g Gomega) {
+			var losers int
+			for i, csv := range left {
+				if Get(t, csv).Status.Phase == olm.CSVPhaseSucceeded {
+					winner = i
+				} else if csv.Status.Reason == olm.CSVReasonInterOperatorGroupOwnerConflict && !t.Exists(app(t.In(csv.Namespace))) {
+					losers++
+				}
+			}
+			g.Expect(losers).To(Equal(len(left) - 1))
+			g.Expect(winner).NotTo(Equal(-1))
+		}).Should(Succeed())
+		group := &operatorsv1.OperatorGroup{ObjectMeta: t.In(left[winner].Namespace).Meta("group")}
+		t.Expect(claims(t, group)()).To(Equal("Widget.v1." + t.APIGroup()))
+		t.Delete(left[winner])
+		t.Eventually(claims(t, group)).Should(BeEmpty())
+		left = append(left[:winner], left[winner+1:]...)
+	}
+}
+
+func TestWideningAGroupIntoAnothersClaimFailsItsOwnCSV(test *testing.T) {
+	for title, static := range map[string]bool{"dynamic": false, "static": true} {
+		test.Run(title, func(test *testing.T) {
+			t := begin(test)
+			other, key := t.In(t.Namespace(nil)), "Widget.v1."+t.APIGroup()
+			t.Create(t.CRD())
+			held := &operatorsv1.OperatorGroup{ObjectMeta: other.Meta("group"), Spec: operatorsv1.OperatorGroupSpec{TargetNamespaces: []string{other.NS}, StaticProvidedAPIs: static}}
+			held.Annotations = map[string]string{operatorsv1.OperatorGroupProvidedAPIsAnnotationKey: " " + key}
+			t.Create(held)
+			holder := other.Install("1.0.0", Owns(t.CRD()))
+			group := t.Group(t.NS)
+			csv := t.Install("1.0.0", Owns(t.CRD()))
+
+			t.Edit(group, func() { group.Spec.TargetNamespaces = []string{t.NS, other.NS} })
+			t.Reaches(csv, olm.CSVPhaseFailed, olm.CSVReasonInterOperatorGroupOwnerConflict)
+			t.Gone(app(t))
+			t.Expect(claims(t, group)()).To(BeEmpty())
+			neverFailed(t, holder)
+
+			t.Edit(group, func() { group.Spec.TargetNamespaces = []string{t.NS} })
+			t.Reaches(csv, olm.CSVPhaseSucceeded)
+		})
+	}
+}
+
+func TestAStaticGroupsClaimsNeverChange(test *testing.T) {
+	t := begin(test)
+	other, key := t.In(t.Namespace(nil)), "Widget.v1."+t.APIGroup()
+	static := func(in *T, claimed string) *operatorsv1.OperatorGroup {
+		group := &operatorsv1.OperatorGroup{ObjectMeta: in.Meta("group"), Spec: operatorsv1.OperatorGroupSpec{TargetNamespaces: []string{t.NS}, StaticProvidedAPIs: true}}
+		group.Annotations = map[string]string{operatorsv1.OperatorGroupProvidedAPIsAnnotationKey: claimed}
+		t.Create(group)
+		return group
+	}
+	group, csv := static(t, "Other.v1.example.com"), t.CSV("1.0.0", Owns(t.CRD()))
+	t.Create(t.CRD(), csv)
+	t.Reaches(csv, olm.CSVPhaseFailed, olm.CSVReasonCannotModifyStaticOperatorGroupProvidedAPIs)
+	rival := static(other, key)
+	t.Reaches(csv, olm.CSVPhaseFailed, olm.CSVReasonInterOperatorGroupOwnerConflict)
+	t.Expect(claims(t, group)()).To(Equal("Other.v1.example.com"))
+
+	t.Edit(group, func() { group.Annotations[operatorsv1.OperatorGroupProvidedAPIsAnnotationKey] = key })
+	t.Reaches(csv, olm.CSVPhaseFailed, olm.CSVReasonCannotModifyStaticOperatorGroupProvidedAPIs)
+	t.Delete(rival)
+	t.Reaches(csv, olm.CSVPhaseSucceeded)
+}
+
+// installWithRole applies a CSV by hand, with its account and a labelled Role.
+func installWithRole(t *T, role string, options ...Option) (*CSV, *rbacv1.Role) {
+	t.Helper()
+	csv := t.CSV("1.0.0", append(options, Permits(Rule("pods")))...)
+	t.Create(csv, &corev1.ServiceAccount{ObjectMeta: t.Meta(Account)})
+	return csv, grant(t, csv, role, Rule("pods"))
+}
+
+func TestLabelledRolesFollowTheGroupsTargetsAndTheirSources(test *testing.T) {
+	t := begin(test)
+	target := t.In(t.Namespace(nil))
+	group := t.Group()
+	csv, role := installWithRole(t, t.NS, Modes(olm.InstallModeTypeSingleNamespace))
+	t.Reaches(csv, olm.CSVPhaseFailed, olm.CSVReasonUnsupportedOperatorGroup)
+	t.Consistently(func() bool { return t.Exists(clusterRole(t.NS)) }).Should(BeFalse())
+
+	t.Edit(csv, func() { Modes(olm.InstallModeTypeSingleNamespace, olm.InstallModeTypeAllNamespaces)(csv) })
+	promoted := Await(t, clusterRole(t.NS))
+	t.Expect(promoted.Labels).To(Equal(role.Labels))
+	t.Expect(promoted.Rules).To(HaveExactElements(Rule("pods"), rbacv1.PolicyRule{Verbs: []string{"get", "list", "watch"}, APIGroups: []string{""}, Resources: []string{"namespaces"}}))
+	t.Edit(role, func() { role.Rules = append(role.Rules, Rule("services")) })
+	t.Eventually(t.Can).WithArguments(Account, "get", "", "services", "default").Should(BeTrue())
+
+	t.Edit(group, func() { group.Spec.TargetNamespaces = []string{target.NS} })
+	t.Gone(promoted, &rbacv1.ClusterRoleBinding{ObjectMeta: Named(t.NS)})
+	projected := Await(t, &rbacv1.RoleBinding{ObjectMeta: target.Meta(t.NS)})
+	copied := Get(t, &CSV{ObjectMeta: target.Meta(csv.Name)})
+	t.Expect(projected.Labels).To(Equal(naming.Merge(naming.CSVOwner(copied).Labels(), map[string]string{naming.CopiedFrom: t.NS})))
+	t.Expect(projected.OwnerReferences).To(ConsistOf(naming.CSVReference(copied)))
+	t.Returns(projected)
+	source := &rbacv1.RoleBinding{ObjectMeta: t.Meta(t.NS)}
+	t.Edit(source, func() {
+		source.Subjects = append(source.Subjects, rbacv1.Subject{Kind: "ServiceAccount", Name: "second"})
+	})
+	t.Eventually(t.Can).WithArguments("second", "get", "", "pods", target.NS).Should(BeTrue())
+
+	t.Edit(group, func() { group.Spec.TargetNamespaces = []string{"elsewhere"} })
+	t.Gone(copied, projected)
+}
+
+func TestProjectionNeverTouchesARoleThatIsNotTheCSVs(test *testing.T) {
+	t := begin(test)
+	t.Group()
+	powerful := clusterRole(t.NS, Rule("secrets"))
+	t.Create(powerful)
+	csv, _ := installWithRole(t, t.NS)
+	t.Reaches(csv, olm.CSVPhaseFailed, olm.CSVReasonComponentFailed)
+	t.Expect(csv.Status.Message).To(ContainSubstring("is not this operator's"))
+	t.Expect(Get(t, powerful).Rules).To(ConsistOf(Rule("secrets")))
+	t.Expect(t.Can(Account, "get", "", "secrets", "default")).To(BeFalse())
+}
+
+func TestUsersGetRolesForEachAPIThroughTheGroup(test *testing.T) {
+	t := beginWithGroup(test)
+	crd := t.CRD()
+	t.Create(crd)
+	csv := t.Install("1.0.0", Owns(crd))
+	for suffix, c := range map[string]struct {
+		level string
+		verbs []string
+	}{
+		"admin": {"admin", []string{"*"}}, "edit": {"edit", []string{"create", "update", "patch", "delete"}},
+		"view": {"view", []string{"get", "list", "watch"}}, "crdview": {"view", []string{"get"}},
+	} {
+		role := Await(t, clusterRole(crd.Name+"-v1-"+suffix))
+		t.Expect(role.Rules).To(ConsistOf(HaveField("Verbs", c.verbs)))
+		t.Expect(role.OwnerReferences).To(ConsistOf(HaveField("UID", crd.UID)))
+		t.Expect(role.Labels).To(And(HaveKeyWithValue("rbac.authorization.k8s.io/aggregate-to-"+c.level, "true"),
+			HaveKeyWithValue("olm.opgroup.permissions/aggregate-to-"+naming.FNV("Widget.v1."+t.APIGroup())+"-"+c.level, "true")))
+	}
+	t.Eventually(groupRoles).WithArguments(t).Should(HaveEach(HaveField("Rules", ContainElement(HaveField("Resources", []string{"widgets"})))))
+
+	t.Delete(csv)
+	t.Eventually(groupRoles).WithArguments(t).Should(HaveEach(And(HaveField("AggregationRule", BeNil()), HaveField("Rules", BeEmpty()))))
+	t.Expect(t.Exists(clusterRole(crd.Name + "-v1-view"))).To(BeTrue())
+}
+
+func TestAScopedGroupInstallsWithItsAccountsRights(test *testing.T) {
+	for title, allow := range map[string]func(*T, *operatorsv1.OperatorGroup){
+		"granted": func(t *T, _ *operatorsv1.OperatorGroup) {
+			grantEverywhere(t, "installer", rbacv1.PolicyRule{Verbs: []string{"create"}, APIGroups: []string{"apps"}, Resources: []string{"deployments"}})
+		},
+		"cleared": func(t *T, group *operatorsv1.OperatorGroup) {
+			t.Edit(group, func() { group.Spec.ServiceAccountName = "" })
+			t.Until(group, func(g Gomega) { g.Expect(group.Status.ServiceAccountRef).To(BeNil()) })
+		},
+	} {
+		test.Run(title, func(test *testing.T) {
+			t := begin(test)
+			group := &operatorsv1.OperatorGroup{ObjectMeta: t.Meta("group"), Spec: operatorsv1.OperatorGroupSpec{TargetNamespaces: []string{"a"}, ServiceAccountName: "installer"}}
+			csv, account := t.CSV("1.0.0"), &corev1.ServiceAccount{ObjectMeta: t.Meta("installer")}
+			t.Create(group, csv)
+			t.Until(group, func(g Gomega) {
+				g.Expect(group.Status.Conditions).To(ConsistOf(HaveField("Message", "ServiceAccount installer not found")))
+			})
+			t.Expect(group.Status.Namespaces).To(BeEmpty())
+
+			t.Create(account)
+			t.Reaches(csv, olm.CSVPhaseFailed, olm.CSVReasonComponentFailedNoRetry)
+			t.Expect(Get(t, account).Labels).To(HaveKey(naming.Managed))
+			t.Edit(group, func() { group.Spec.TargetNamespaces = []string{t.NS} })
+			t.Until(group, func(g Gomega) {
+				t.Expect(group.Status.ServiceAccountRef).To(HaveField("UID", account.UID))
+				g.Expect(group.Status.Namespaces).To(ConsistOf(t.NS))
+			})
+
+			allow(t, group)
+			t.Reaches(csv, olm.CSVPhaseSucceeded)
+			t.Expect(History(csv)).To(ContainElement("Pending/DetectedClusterChange"))
+			t.Expect(t.Events(csv)).NotTo(ContainElement(ContainSubstring("DetectedClusterChange")))
+		})
+	}
+}

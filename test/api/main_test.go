@@ -1,0 +1,155 @@
+// Package api_test runs Davit against a real API server and controller manager. No pod runs: see nodes_test.go.
+package api_test
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/go-logr/logr"
+	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/envtest"
+	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
+
+	"davit.dev/davit/internal/serve"
+	"davit.dev/davit/test/controlplane"
+	"davit.dev/davit/test/harness"
+)
+
+const (
+	mutationDetector   = "KUBE_CACHE_MUTATION_DETECTOR"
+	protectedNamespace = "protected"
+)
+
+var (
+	davitLog = flag.String("davit-log", os.DevNull, "write Davit's log to this file")
+
+	plane     *controlplane.ControlPlane
+	auditLog  string
+	stopDavit func()
+)
+
+func TestMain(m *testing.M) {
+	// client-go reads the variable before any code of ours runs.
+	if os.Getenv(mutationDetector) != "true" {
+		log.Fatal(errors.Join(os.Setenv(mutationDetector, "true"), syscall.Exec(os.Args[0], os.Args, os.Environ())))
+	}
+	// Tests mostly wait, so more of them fit than there are cores.
+	_ = flag.Set("test.parallel", "6")
+	flag.Parse()
+	if err := run(m); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(m *testing.M) (err error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	output, err := os.Create(*davitLog)
+	if err != nil {
+		return err
+	}
+	logger := logr.FromSlogHandler(slog.NewTextHandler(output, nil))
+	runtimelog.SetLogger(logger)
+	klog.SetLogger(logger)
+
+	dir, err := os.MkdirTemp("", "davit-api-")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	auditLog = filepath.Join(dir, "audit.log")
+	policy := fmt.Sprintf(`{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
+		"rules": [{"level": "Metadata", "users": [%q], "verbs": ["create", "update", "patch", "delete"]}]}`, controlplane.DavitUser)
+	egress, err := serveServices(ctx, dir)
+	if err := errors.Join(err, os.WriteFile(filepath.Join(dir, "audit.json"), []byte(policy), 0o600)); err != nil {
+		return err
+	}
+	plane, err = controlplane.Start(ctx, map[string]string{
+		"egress-selector-config-file": egress, "audit-policy-file": filepath.Join(dir, "audit.json"), "audit-log-path": auditLog,
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, plane.Stop()) }()
+	if _, err := envtest.InstallCRDs(plane.Config, envtest.CRDInstallOptions{CRDs: []*extensionsv1.CustomResourceDefinition{
+		openCRD("config.openshift.io", "Proxy", "proxies", extensionsv1.ClusterScoped),
+	}}); err != nil {
+		return err
+	}
+	if err := standInForNodes(ctx); err != nil {
+		return err
+	}
+	plane.Davit.ProtectedNamespaces = []string{protectedNamespace}
+	startDavit()
+	defer func() { stopDavit(); cancel() }()
+	m.Run()
+	return nil
+}
+
+func startDavit() {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		if err := serve.Run(ctx, plane.Davit); err != nil && ctx.Err() == nil {
+			log.Fatal(errors.Join(err, plane.Stop()))
+		}
+	}()
+	stopDavit = func() { cancel(); <-done }
+}
+
+// alone begins a test that changes something for the whole cluster.
+func alone(test *testing.T) *harness.T {
+	return harness.Cluster{Client: plane.Client, Registry: plane.Registry}.Begin(test)
+}
+
+func begin(test *testing.T) *harness.T {
+	test.Parallel()
+	return alone(test)
+}
+
+// beginWithGroup begins a test whose namespace targets itself.
+func beginWithGroup(test *testing.T) *harness.T {
+	t := begin(test)
+	t.Group(t.NS)
+	return t
+}
+
+// writes lists Davit's write requests in the test's namespace as "verb resource/name".
+func writes(t *harness.T) []string {
+	t.Helper()
+	file, err := os.Open(auditLog)
+	t.Must(err)
+	defer file.Close()
+	var found []string
+	for lines := bufio.NewScanner(file); lines.Scan(); {
+		var event auditv1.Event
+		if bytes.Contains(lines.Bytes(), []byte(t.NS)) && json.Unmarshal(lines.Bytes(), &event) == nil && event.ObjectRef.Namespace == t.NS &&
+			!strings.Contains(event.RequestURI, "dryRun") {
+			found = append(found, event.Verb+" "+event.ObjectRef.Resource+"/"+event.ObjectRef.Name)
+		}
+	}
+	return found
+}
+
+// openCRD defines a kind that takes any content.
+func openCRD(group, kind, plural string, scope extensionsv1.ResourceScope) *extensionsv1.CustomResourceDefinition {
+	crd := harness.NewCRD(group, nil, "v1")
+	crd.Name, crd.Spec.Scope, crd.Spec.Names = plural+"."+group, scope, extensionsv1.CustomResourceDefinitionNames{Kind: kind, Plural: plural}
+	crd.Spec.Versions[0].Schema.OpenAPIV3Schema = &extensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}
+	return crd
+}
