@@ -31,7 +31,7 @@ func publishEverything(t *T) {
 	crd := t.CRD("v1", "v2")
 	t.Catalog(t.Bundle(
 		t.CSV("1.0.0", Owns(crd), Converts(crd), validates(t), Serves("api."+t.APIGroup(), "v1"), Permits(Rule("pods")), ClusterPermits(Rule("nodes"))),
-		crd, clusterRole(t.NS), fromYAML(t, `{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: `+t.NS+`}, value: 1}`).Object))
+		crd, clusterRole(t.NS), t.FromYAML(`{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: `+t.NS+`}, value: 1}`).Object))
 }
 
 // leftovers names the objects outside a namespace that mention it, but for CRDs' roles and, while it exists, its group's.
@@ -59,6 +59,7 @@ func leftovers(t *T) (found []string) {
 }
 
 func TestDeletionAtAnyMomentOfAnInstallLeavesNothingBehind(test *testing.T) {
+	test.Parallel()
 	for _, victim := range []string{"csv", "namespace"} {
 		for _, moment := range []int{1, 4, 8, 13, 1000} {
 			test.Run(fmt.Sprintf("%s after %d writes", victim, moment), func(test *testing.T) {
@@ -66,10 +67,9 @@ func TestDeletionAtAnyMomentOfAnInstallLeavesNothingBehind(test *testing.T) {
 				publishEverything(t)
 				subscription, csv := t.Subscribe(t.NS), t.CSV("1.0.0")
 				t.Eventually(func() bool {
-					installed := slices.DeleteFunc(writes(t), func(write string) bool {
 						return strings.Contains(write, "clusterserviceversions/") && !strings.Contains(write, t.NS)
 					})
-					return len(installed) >= moment+3 || t.Read(csv) == nil && csv.Status.Phase == olm.CSVPhaseSucceeded
+					return len(writes(t)) >= moment+3 || t.Read(csv) == nil && csv.Status.Phase == olm.CSVPhaseSucceeded
 				}).WithPolling(5 * time.Millisecond).Should(BeTrue())
 				if victim == "csv" {
 					t.Until(csv)
@@ -79,7 +79,7 @@ func TestDeletionAtAnyMomentOfAnInstallLeavesNothingBehind(test *testing.T) {
 					t.Delete(&corev1.Namespace{ObjectMeta: Named(t.NS)})
 					t.Gone(&corev1.Namespace{ObjectMeta: Named(t.NS)})
 				}
-				t.Eventually(leftovers).WithArguments(t).Should(BeEmpty())
+				t.Eventually(func() []string { return leftovers(t) }).Should(BeEmpty())
 			})
 		}
 	}
@@ -112,9 +112,9 @@ func TestWhatIsDeletedWhileDavitIsDownIsCleanedUpAndARestartWritesNothing(test *
 		forced.Must(forced.Client.Delete(forced.Ctx, &operatorsv1.OperatorGroup{ObjectMeta: forced.Meta("group")}))
 	}()
 	for _, t := range []*T{finalized, forced} {
-		t.Eventually(leftovers).WithArguments(t).Should(BeEmpty())
+		t.Eventually(func() []string { return leftovers(t) }).Should(BeEmpty())
 	}
-	forced.Eventually(groupRoles).WithArguments(forced).Should(BeEmpty())
+	forced.Eventually(groupRoles(forced)).Should(BeEmpty())
 	steady.Eventually(scrape(steady, "/metrics")).Should(ContainSubstring(`csv_succeeded{name="` + name(steady, "1.0.0")))
 	atRest(steady)
 	steady.Expect(own()).To(Equal(before))

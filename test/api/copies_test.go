@@ -87,9 +87,9 @@ func TestOLMConfigDisablesTheCopiesOfAllNamespaceOperators(test *testing.T) {
 				matchConstraints: {resourceRules: [{apiGroups: [operators.coreos.com], apiVersions: ["*"], resources: [clusterserviceversions], operations: [` + operation + `]}]}}}`,
 			`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: hold}, spec: {policyName: hold, validationActions: [Deny]}}`,
 		}
-		t.Create(fromYAML(t, objects[0]), fromYAML(t, objects[1]))
+		t.Create(t.FromYAML(objects[0]), t.FromYAML(objects[1]))
 		t.Eventually(func() error { return t.Client.Create(t.Ctx, plain.CSV("9.0.0"), client.DryRunAll) }).Should(HaveOccurred())
-		return func() { t.Delete(fromYAML(t, objects[1]), fromYAML(t, objects[0])) }
+		return func() { t.Delete(t.FromYAML(objects[1]), t.FromYAML(objects[0])) }
 	}
 	release := policy("CREATE, DELETE")
 	disable(true)

@@ -106,7 +106,7 @@ func TestTheClustersProxyReachesPodsUnlessTheSubscriptionSetsOne(test *testing.T
 	t.Catalog(t.Bundle(t.CSV("1.0.0")))
 	subscription := t.Subscribe(t.NS)
 	t.Succeeds(name(t, "1.0.0"))
-	proxy := fromYAML(t, `{apiVersion: config.openshift.io/v1, kind: Proxy, metadata: {name: cluster}, status: {httpProxy: "http://proxy", httpsProxy: ""}}`)
+	proxy := t.FromYAML(`{apiVersion: config.openshift.io/v1, kind: Proxy, metadata: {name: cluster}, status: {httpProxy: "http://proxy", httpsProxy: ""}}`)
 	t.Create(proxy)
 	defer t.Delete(proxy)
 	deployment := app(t)

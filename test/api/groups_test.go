@@ -30,8 +30,10 @@ func marked(t *T, group *operatorsv1.OperatorGroup) func() []string {
 	}
 }
 
-func groupRoles(t *T) []rbacv1.ClusterRole {
-	return List(t, &rbacv1.ClusterRoleList{}, client.MatchingLabels{naming.OwnerKind: naming.GroupKind, naming.OwnerNamespace: t.NS}).Items
+func groupRoles(t *T) func() []rbacv1.ClusterRole {
+	return func() []rbacv1.ClusterRole {
+		return List(t, &rbacv1.ClusterRoleList{}, client.MatchingLabels{naming.OwnerKind: naming.GroupKind, naming.OwnerNamespace: t.NS}).Items
+	}
 }
 
 func claims(t *T, group *operatorsv1.OperatorGroup) func() string {
@@ -74,10 +76,10 @@ func TestADeletedGroupTakesOnlyItsOwnRolesAndLabels(test *testing.T) {
 		})
 		t.Eventually(marked(t, group)).Should(ConsistOf(t.NS))
 	}
-	t.Eventually(groupRoles).WithArguments(t).Should(HaveLen(6))
+	t.Eventually(groupRoles(t)).Should(HaveLen(6))
 
 	t.Delete(second)
-	t.Eventually(groupRoles).WithArguments(t).Should(ConsistOf(
+	t.Eventually(groupRoles(t)).Should(ConsistOf(
 		HaveField("Name", "olm.og.group.admin-"+naming.Hash([]byte(t.NS+"/group/admin"))), HaveField("Name", HavePrefix("olm.og.group.edit-")), HaveField("Name", HavePrefix("olm.og.group.view-"))))
 	t.Eventually(marked(t, second)).Should(BeEmpty())
 	t.Expect(marked(t, first)()).To(ConsistOf(t.NS))
@@ -145,6 +147,7 @@ func TestOfRacingGroupsOneClaimsAnAPIAndTheNextFollowsWhenItGoes(test *testing.T
 }
 
 func TestWideningAGroupIntoAnothersClaimFailsItsOwnCSV(test *testing.T) {
+	test.Parallel()
 	for title, static := range map[string]bool{"dynamic": false, "static": true} {
 		test.Run(title, func(test *testing.T) {
 			t := begin(test)
@@ -261,14 +264,15 @@ func TestUsersGetRolesForEachAPIThroughTheGroup(test *testing.T) {
 		t.Expect(role.Labels).To(And(HaveKeyWithValue("rbac.authorization.k8s.io/aggregate-to-"+c.level, "true"),
 			HaveKeyWithValue("olm.opgroup.permissions/aggregate-to-"+naming.FNV("Widget.v1."+t.APIGroup())+"-"+c.level, "true")))
 	}
-	t.Eventually(groupRoles).WithArguments(t).Should(HaveEach(HaveField("Rules", ContainElement(HaveField("Resources", []string{"widgets"})))))
+	t.Eventually(groupRoles(t)).Should(HaveEach(HaveField("Rules", ContainElement(HaveField("Resources", []string{"widgets"})))))
 
 	t.Delete(csv)
-	t.Eventually(groupRoles).WithArguments(t).Should(HaveEach(And(HaveField("AggregationRule", BeNil()), HaveField("Rules", BeEmpty()))))
+	t.Eventually(groupRoles(t)).Should(HaveEach(And(HaveField("AggregationRule", BeNil()), HaveField("Rules", BeEmpty()))))
 	t.Expect(t.Exists(clusterRole(crd.Name + "-v1-view"))).To(BeTrue())
 }
 
 func TestAScopedGroupInstallsWithItsAccountsRights(test *testing.T) {
+	test.Parallel()
 	for title, allow := range map[string]func(*T, *operatorsv1.OperatorGroup){
 		"granted": func(t *T, _ *operatorsv1.OperatorGroup) {
 			grantEverywhere(t, "installer", rbacv1.PolicyRule{Verbs: []string{"create"}, APIGroups: []string{"apps"}, Resources: []string{"deployments"}})

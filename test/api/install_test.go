@@ -135,6 +135,7 @@ func TestAManualPlanWaitsAndHoldsUpNoOtherSubscription(test *testing.T) {
 }
 
 func TestEachInstallModeGrantsRightsAndCopiesInItsTargetsAlone(test *testing.T) {
+	test.Parallel()
 	for mode, targeted := range map[string][3]bool{"own": {true, false, false}, "single": {false, true, false}, "multi": {true, true, false}, "all": {true, true, true}} {
 		test.Run(mode, func(test *testing.T) {
 			t := begin(test)
@@ -229,14 +230,14 @@ func TestEachMissingThingIsNamedAndPuttingItRightIsEnough(test *testing.T) {
 func TestAnUnrelatedBrokenCatalogAndUndecodableObjectsHarmNothingElse(test *testing.T) {
 	t := beginWithGroup(test)
 	t.Create(NewSource(t.Meta("absent"), "registry.example/absent:1"))
-	t.Create(fromYAML(t, `{apiVersion: operators.coreos.com/v1alpha1, kind: CatalogSource, metadata: {name: odd}, spec: {sourceType: grpc, updateStrategy: {}}}`))
-	t.Create(fromYAML(t, `{apiVersion: operators.coreos.com/v1alpha1, kind: ClusterServiceVersion, metadata: {name: odd},
+	t.Create(t.FromYAML(`{apiVersion: operators.coreos.com/v1alpha1, kind: CatalogSource, metadata: {name: odd}, spec: {sourceType: grpc, updateStrategy: {}}}`))
+	t.Create(t.FromYAML(`{apiVersion: operators.coreos.com/v1alpha1, kind: ClusterServiceVersion, metadata: {name: odd},
 		spec: {displayName: odd, version: one, install: {strategy: deployment}}}`))
 	t.Catalog(t.Bundle(t.CSV("1.0.0")))
 	t.Shows(t.Subscribe(t.NS), "Ready", "Running", "is running")
 
 	for kind, cause := range map[string]string{"CatalogSource": "image and address unset", "ClusterServiceVersion": "the csv cannot be read"} {
-		object := fromYAML(t, `{apiVersion: operators.coreos.com/v1alpha1, kind: `+kind+`, metadata: {name: odd}}`)
+		object := t.FromYAML(`{apiVersion: operators.coreos.com/v1alpha1, kind: ` + kind + `, metadata: {name: odd}}`)
 		t.Until(object, func(g Gomega) {
 			g.Expect(object.Object["status"]).To(HaveKeyWithValue("message", ContainSubstring(cause)))
 		})

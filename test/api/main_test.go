@@ -2,10 +2,7 @@
 package api_test
 
 import (
-	"bufio"
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
@@ -13,18 +10,20 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
 	"github.com/go-logr/logr"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
 	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
 
 	"davit.dev/davit/internal/serve"
+	"davit.dev/davit/test/audit"
 	"davit.dev/davit/test/controlplane"
 	"davit.dev/davit/test/harness"
 )
@@ -74,8 +73,8 @@ func run(m *testing.M) (err error) {
 	auditLog = filepath.Join(dir, "audit.log")
 	policy := fmt.Sprintf(`{"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"],
 		"rules": [{"level": "Metadata", "users": [%q], "verbs": ["create", "update", "patch", "delete"]}]}`, controlplane.DavitUser)
-	egress, err := serveServices(ctx, dir)
-	if err := errors.Join(err, os.WriteFile(filepath.Join(dir, "audit.json"), []byte(policy), 0o600)); err != nil {
+	socket, egress := filepath.Join(dir, "egress.sock"), filepath.Join(dir, "egress.json")
+	if err := errors.Join(os.WriteFile(egress, egressConfig(socket), 0o600), os.WriteFile(filepath.Join(dir, "audit.json"), []byte(policy), 0o600)); err != nil {
 		return err
 	}
 	plane, err = controlplane.Start(ctx, map[string]string{
@@ -86,11 +85,11 @@ func run(m *testing.M) (err error) {
 	}
 	defer func() { err = errors.Join(err, plane.Stop()) }()
 	if _, err := envtest.InstallCRDs(plane.Config, envtest.CRDInstallOptions{CRDs: []*extensionsv1.CustomResourceDefinition{
-		openCRD("config.openshift.io", "Proxy", "proxies", extensionsv1.ClusterScoped),
+		harness.OpenCRD("config.openshift.io", "Proxy", "proxies", extensionsv1.ClusterScoped),
 	}}); err != nil {
 		return err
 	}
-	if err := standInForNodes(ctx); err != nil {
+	if err := errors.Join(standInForNodes(ctx), serveServices(ctx, socket)); err != nil {
 		return err
 	}
 	plane.Davit.ProtectedNamespaces = []string{protectedNamespace}
@@ -129,27 +128,26 @@ func beginWithGroup(test *testing.T) *harness.T {
 	return t
 }
 
-// writes lists Davit's write requests in the test's namespace as "verb resource/name".
-func writes(t *harness.T) []string {
-	t.Helper()
-	file, err := os.Open(auditLog)
-	t.Must(err)
-	defer file.Close()
-	var found []string
-	for lines := bufio.NewScanner(file); lines.Scan(); {
-		var event auditv1.Event
-		if bytes.Contains(lines.Bytes(), []byte(t.NS)) && json.Unmarshal(lines.Bytes(), &event) == nil && event.ObjectRef.Namespace == t.NS &&
-			!strings.Contains(event.RequestURI, "dryRun") {
-			found = append(found, event.Verb+" "+event.ObjectRef.Resource+"/"+event.ObjectRef.Name)
-		}
-	}
-	return found
+var audited struct {
+	sync.Mutex
+	offset      int64
+	byNamespace map[string][]string
 }
 
-// openCRD defines a kind that takes any content.
-func openCRD(group, kind, plural string, scope extensionsv1.ResourceScope) *extensionsv1.CustomResourceDefinition {
-	crd := harness.NewCRD(group, nil, "v1")
-	crd.Name, crd.Spec.Scope, crd.Spec.Names = plural+"."+group, scope, extensionsv1.CustomResourceDefinitionNames{Kind: kind, Plural: plural}
-	crd.Spec.Versions[0].Schema.OpenAPIV3Schema = &extensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}
-	return crd
+// writes lists Davit's write requests in the test's namespace, without dry runs, as "verb resource/name".
+func writes(t *harness.T) []string {
+	t.Helper()
+	audited.Lock()
+	defer audited.Unlock()
+	events, offset, err := audit.Read(auditLog, audited.offset)
+	t.Must(err)
+	if audited.offset = offset; audited.byNamespace == nil {
+		audited.byNamespace = map[string][]string{}
+	}
+	for _, event := range events {
+		if target := event.ObjectRef; !strings.Contains(event.RequestURI, "dryRun") {
+			audited.byNamespace[target.Namespace] = append(audited.byNamespace[target.Namespace], event.Verb+" "+target.Resource+"/"+target.Name)
+		}
+	}
+	return slices.Clone(audited.byNamespace[t.NS])
 }

@@ -3,13 +3,12 @@ package api_test
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -22,6 +21,7 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
+	"davit.dev/davit/internal/certs"
 	"davit.dev/davit/test/operand"
 )
 
@@ -77,19 +77,26 @@ func (e endpoints) Reconcile(ctx context.Context, service *corev1.Service) (ctrl
 }
 
 // serveServices stands in for the pod network. The API server tunnels all its calls to Services through one socket,
-// where the operand answers with the certificate that Davit issued for that Service. It returns the tunnel's configuration.
-func serveServices(ctx context.Context, dir string) (string, error) {
-	socket, config := filepath.Join(dir, "egress.sock"), filepath.Join(dir, "egress.json")
+// where the operand answers with the certificate that Davit issued for that Service.
+func serveServices(ctx context.Context, socket string) error {
 	listener, err := net.Listen("unix", socket)
 	if err != nil {
-		return "", err
+		return err
 	}
 	inner, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		return "", err
+		return err
+	}
+	issued, issueErr := certs.Issue([]string{"nameless"}, time.Now(), time.Now().Add(certs.Lifetime))
+	nameless, err := tls.X509KeyPair(issued.Cert, issued.Key)
+	if err := errors.Join(issueErr, err); err != nil {
+		return err
 	}
 	server := &http.Server{Handler: operand.Handler(), ReadHeaderTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0), TLSConfig: &tls.Config{
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if hello.ServerName == "" { // The check of an APIService's availability, which verifies nothing.
+				return &nameless, nil
+			}
 			service, rest, _ := strings.Cut(hello.ServerName, ".")
 			secret := &corev1.Secret{}
 			if err := plane.Client.Get(ctx, client.ObjectKey{Namespace: strings.TrimSuffix(rest, ".svc"), Name: service + "-cert"}, secret); err != nil {
@@ -101,8 +108,12 @@ func serveServices(ctx context.Context, dir string) (string, error) {
 	}}
 	go func() { _ = server.ServeTLS(inner, "", "") }()
 	go func() { _ = http.Serve(listener, tunnel(inner.Addr().String())) }()
-	return config, os.WriteFile(config, fmt.Appendf(nil, `{"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration", "egressSelections":
-		[{"name": "cluster", "connection": {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": %q}}}}]}`, socket), 0o600)
+	return nil
+}
+
+func egressConfig(socket string) []byte {
+	return fmt.Appendf(nil, `{"apiVersion": "apiserver.k8s.io/v1beta1", "kind": "EgressSelectorConfiguration", "egressSelections":
+		[{"name": "cluster", "connection": {"proxyProtocol": "HTTPConnect", "transport": {"uds": {"udsName": %q}}}}]}`, socket)
 }
 
 func tunnel(operandAddress string) http.HandlerFunc {

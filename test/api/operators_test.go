@@ -84,7 +84,7 @@ func scrape(t *T, path string) func(Gomega) string {
 func TestMetricsDescribeObjectsWhileTheyExist(test *testing.T) {
 	t := beginWithGroup(test)
 	// The API server warns of a secret that has no valid key pair.
-	warned := fromYAML(t, `{apiVersion: v1, kind: Secret, metadata: {name: warned}, type: kubernetes.io/tls, stringData: {tls.crt: x, tls.key: x}}`).Object
+	warned := t.FromYAML(`{apiVersion: v1, kind: Secret, metadata: {name: warned}, type: kubernetes.io/tls, stringData: {tls.crt: x, tls.key: x}}`).Object
 	source := t.Catalog(t.Bundle(t.CSV("1.0.0")), t.Bundle(t.CSV("2.0.0", Replaces(name(t, "1.0.0"))), warned))
 	subscription := t.Subscription(t.NS)
 	subscription.Spec.StartingCSV = name(t, "1.0.0")

@@ -88,6 +88,7 @@ func TestACSVFailsForEachFaultOfItsGroupAndRecovers(test *testing.T) {
 }
 
 func TestALastingFaultSettlesInFailedUntilItIsCorrected(test *testing.T) {
+	test.Parallel()
 	hook := func(group, resource string) Option {
 		return Admits(olm.ValidatingAdmissionWebhook, "v.example.com", group, resource)
 	}
@@ -122,6 +123,7 @@ func TestALastingFaultSettlesInFailedUntilItIsCorrected(test *testing.T) {
 }
 
 func TestTheSecondOwnerOfACRDOrDeploymentWaitsForTheFirstToGo(test *testing.T) {
+	test.Parallel()
 	for message, rivalry := range map[string]func(*T) []Option{
 		"conflicting CRD owner in namespace":        func(t *T) []Option { return []Option{Owns(t.CRD()), Deploys("other")} },
 		"conflicting Deployment owner in namespace": func(*T) []Option { return nil },

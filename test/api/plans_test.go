@@ -8,21 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/yaml"
 
 	"davit.dev/davit/internal/naming"
 	. "davit.dev/davit/test/harness"
 	"davit.dev/davit/test/publish"
 )
-
-func fromYAML(t *T, text string) *unstructured.Unstructured {
-	t.Helper()
-	object := &unstructured.Unstructured{}
-	t.Must(yaml.Unmarshal([]byte(text), &object.Object))
-	object.SetNamespace(t.NS)
-	return object
-}
 
 // upgradeWithWidget installs 1.0.0, stores a red Widget, and publishes 2.0.0 with another CRD.
 func upgradeWithWidget(t *T, next *extensionsv1.CustomResourceDefinition, options ...Option) *olm.Subscription {
@@ -37,6 +27,7 @@ func upgradeWithWidget(t *T, next *extensionsv1.CustomResourceDefinition, option
 }
 
 func TestARefusedUpgradeChangesNothing(test *testing.T) {
+	test.Parallel()
 	for cause, spoil := range map[string]func(*extensionsv1.CustomResourceDefinition, *CSV){
 		"too restrictive: Widget": func(crd *extensionsv1.CustomResourceDefinition, _ *CSV) {
 			crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"].Properties["colour"] = extensionsv1.JSONSchemaProps{Type: "integer"}
@@ -82,7 +73,7 @@ func TestInstallsInTwoNamespacesShareClusterObjects(test *testing.T) {
 	other.Group(other.NS)
 	bundle := func(in *T, release string, fields ...string) publish.Files {
 		crd := NewCRD(t.APIGroup(), fields, "v1")
-		return t.Bundle(t.CSV(release, Owns(crd)), crd, clusterRole(t.NS), fromYAML(t, `{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding,
+		return t.Bundle(t.CSV(release, Owns(crd)), crd, clusterRole(t.NS), t.FromYAML(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding,
 			metadata: {name: `+t.NS+`}, roleRef: {kind: ClusterRole, name: `+t.NS+`}, subjects: [{kind: ServiceAccount, name: a, namespace: `+in.NS+`}], stray: true}`).Object)
 	}
 	t.Catalog(bundle(t, "1.1.0", "colour", "size"))
@@ -119,17 +110,17 @@ func TestWhatWasThereBeforeAPlanOutlivesTheOperator(test *testing.T) {
 
 func TestAPlanWaitsForAKindThatTheClusterLacks(test *testing.T) {
 	t := beginWithGroup(test)
-	t.Catalog(t.Bundle(t.CSV("1.0.0"), fromYAML(t, `{apiVersion: `+t.APIGroup()+`/v1, kind: PodMonitor, metadata: {name: monitor}}`).Object))
+	t.Catalog(t.Bundle(t.CSV("1.0.0"), t.FromYAML(`{apiVersion: `+t.APIGroup()+`/v1, kind: PodMonitor, metadata: {name: monitor}}`).Object))
 	subscription := t.Subscribe(t.NS)
 	t.Shows(subscription, "Ready", "InstallPlanBlocked", "api-server resource not found installing PodMonitor monitor")
 	t.Expect(originals(t)).To(BeEmpty())
-	t.Create(openCRD(t.APIGroup(), "PodMonitor", "podmonitors", extensionsv1.NamespaceScoped))
+	t.Create(OpenCRD(t.APIGroup(), "PodMonitor", "podmonitors", extensionsv1.NamespaceScoped))
 	t.Shows(subscription, "Ready", "Running", "")
 }
 
 func TestAPlanWithAnUninstallableKindFailsAndACorrectedReleaseFollows(test *testing.T) {
 	t := beginWithGroup(test)
-	broken := t.Bundle(t.CSV("1.0.0"), fromYAML(t, `{apiVersion: v1, kind: Pod, metadata: {name: stray}}`).Object)
+	broken := t.Bundle(t.CSV("1.0.0"), t.FromYAML(`{apiVersion: v1, kind: Pod, metadata: {name: stray}}`).Object)
 	t.Catalog(broken)
 	subscription := t.Subscribe(t.NS)
 	t.Shows(subscription, "Ready", "InstallPlanFailed", "a bundle cannot install Pod stray")
@@ -172,7 +163,7 @@ func TestAConfigMapCatalogInstalls(test *testing.T) {
 func TestPackageManifestsShowANamespacesCatalogs(test *testing.T) {
 	t := begin(test)
 	source := t.Catalog(t.Bundle(t.CSV("1.0.0")), t.Bundle(t.CSV("2.0.0", Replaces(name(t, "1.0.0")))))
-	manifest := fromYAML(t, `{apiVersion: packages.operators.coreos.com/v1, kind: PackageManifest, metadata: {name: `+t.NS+`}}`)
+	manifest := t.FromYAML(`{apiVersion: packages.operators.coreos.com/v1, kind: PackageManifest, metadata: {name: ` + t.NS + `}}`)
 	t.Until(manifest)
 	t.Expect(manifest.GetLabels()).To(HaveKeyWithValue("catalog", "catalog"))
 	t.Expect(manifest.Object["status"]).To(HaveKeyWithValue("channels", ConsistOf(And(

@@ -102,6 +102,7 @@ func TestAnOperatorConditionComesWithItsRightsAndReturns(test *testing.T) {
 }
 
 func TestTheUpgradeGate(test *testing.T) {
+	test.Parallel()
 	type condition = operatorsv2.OperatorCondition
 	report := func(status metav1.ConditionStatus) func(*T, *condition) {
 		return func(t *T, c *condition) { t.Edit(c, func() { c.Spec.Conditions = upgradeable(status) }) }

@@ -60,7 +60,7 @@ func TestTheMinimumKubernetesVersionIsARequirement(test *testing.T) {
 
 func TestACRDMustExistBeServedAndBeEstablished(test *testing.T) {
 	t := beginWithGroup(test)
-	crd, rival := t.CRD("v1"), openCRD(t.APIGroup(), "Widget", "rivals", extensionsv1.NamespaceScoped)
+	crd, rival := t.CRD("v1"), OpenCRD(t.APIGroup(), "Widget", "rivals", extensionsv1.NamespaceScoped)
 	subject := "CustomResourceDefinition " + crd.Name
 	csv := t.CSV("1.0.0", Requires(t.CRD("v3")), Owns(t.CRD("v2")))
 	t.Create(csv)

@@ -15,6 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/intstr"
+	"sigs.k8s.io/yaml"
 
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/test/publish"
@@ -213,6 +214,23 @@ func NewCRD(group string, fields []string, versions ...string) *extensionsv1.Cus
 		})
 	}
 	return crd
+}
+
+// OpenCRD defines a kind that takes any content.
+func OpenCRD(group, kind, plural string, scope extensionsv1.ResourceScope) *extensionsv1.CustomResourceDefinition {
+	crd := NewCRD(group, nil, "v1")
+	crd.Name, crd.Spec.Scope, crd.Spec.Names = plural+"."+group, scope, extensionsv1.CustomResourceDefinitionNames{Kind: kind, Plural: plural}
+	crd.Spec.Versions[0].Schema.OpenAPIV3Schema = &extensionsv1.JSONSchemaProps{Type: "object", XPreserveUnknownFields: new(true)}
+	return crd
+}
+
+// FromYAML reads an object and puts it in the test's namespace.
+func (t *T) FromYAML(text string) *unstructured.Unstructured {
+	t.Helper()
+	object := &unstructured.Unstructured{}
+	t.Must(yaml.Unmarshal([]byte(text), &object.Object))
+	object.SetNamespace(t.NS)
+	return object
 }
 
 // APIGroup is the test's own.

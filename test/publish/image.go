@@ -71,6 +71,15 @@ func (r Registry) PushOnto(ctx context.Context, reference string, base oci.Image
 	return location.Context().Digest(digest.String()).String(), err
 }
 
+// StandIn pushes a base image with a script that runs as its entry point, and as /manager.
+func (r Registry) StandIn(ctx context.Context, reference string, base oci.Image, script string) error {
+	base, err := mutate.Config(base, oci.Config{Entrypoint: []string{"/manager"}, User: "1001", Env: []string{"PATH=/bin"}})
+	if err == nil {
+		_, err = r.PushOnto(ctx, reference, base, Files{"manager": []byte(script)})
+	}
+	return err
+}
+
 // Locate is where the registry keeps a tagged reference.
 func (r Registry) Locate(reference string) (name.Tag, error) {
 	given, err := name.NewTag(reference)

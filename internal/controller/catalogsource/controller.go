@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -85,11 +86,24 @@ func report(source *content.Source, state content.State, now time.Time) *v1alpha
 		status.LatestImageRegistryPoll = new(metav1.NewTime(state.Polled))
 	}
 	if held := state.ConfigMap; held != nil {
-		status.ConfigMapResource = &v1alpha1.ConfigMapResourceReference{
-			Name: held.Name, Namespace: held.Namespace, UID: held.UID, ResourceVersion: held.ResourceVersion, LastUpdateTime: metav1.NewTime(state.Connected),
+		// Clients see that an edit has been taken in by these times moving on, and they are stored in whole seconds.
+		updated := state.Connected
+		if old := status.ConfigMapResource; old != nil && old.ResourceVersion == held.ResourceVersion {
+			updated = old.LastUpdateTime.Time
+		} else if old != nil {
+			updated = secondAfter(old.LastUpdateTime.Time, updated)
 		}
+		status.ConfigMapResource = &v1alpha1.ConfigMapResourceReference{
+			Name: held.Name, Namespace: held.Namespace, UID: held.UID, ResourceVersion: held.ResourceVersion, LastUpdateTime: metav1.NewTime(updated),
+		}
+		connection.LastConnectTime = metav1.NewTime(secondAfter(updated, state.Connected))
 	}
 	return status
+}
+
+// secondAfter is actual, unless that is less than a second after earlier.
+func secondAfter(earlier, actual time.Time) time.Time {
+	return slices.MaxFunc([]time.Time{earlier.Add(time.Second), actual}, time.Time.Compare)
 }
 
 func problem(source *content.Source, state content.State) (v1alpha1.ConditionReason, string) {

@@ -1,0 +1,28 @@
+// Package corpus gives tests real bundles and catalogs, which are kept outside the project.
+package corpus
+
+import (
+	"cmp"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"testing"
+)
+
+// Unpack extracts "bundles" or "catalogs", or only the named directories of them, and returns where.
+// It skips the test if there is no corpus, except in CI.
+func Unpack(t *testing.T, archive string, only ...string) string {
+	t.Helper()
+	_, self, _, _ := runtime.Caller(0)
+	path := filepath.Join(cmp.Or(os.Getenv("DAVIT_CORPUS"), filepath.Join(self, "../../../../shared/corpus")), archive+".tar.gz")
+	if _, err := os.Stat(path); err != nil && os.Getenv("CI") == "" {
+		t.Skipf("no corpus: %v; name its directory in DAVIT_CORPUS", err)
+	}
+	dir := t.TempDir()
+	arguments := []string{"-C", dir, "-xzf", path, "--no-anchored"}
+	if output, err := exec.Command("tar", append(arguments, only...)...).CombinedOutput(); err != nil {
+		t.Fatalf("unpacking %s: %v\n%s", path, err, output)
+	}
+	return dir
+}
