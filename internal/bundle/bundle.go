@@ -29,6 +29,14 @@ const (
 // ErrIncompleteCSV marks a bundle whose CSV lacks apiVersion or kind.
 var ErrIncompleteCSV = errors.New("the bundle's ClusterServiceVersion is incomplete")
 
+// impliedVersions are for the kinds that OLM reads by kind alone, so that published bundles leave apiVersion out.
+var impliedVersions = map[string]string{
+	"ConfigMap": "v1", "Secret": "v1", "Service": "v1", "ServiceAccount": "v1",
+	"Role": rbacVersion, "RoleBinding": rbacVersion, "ClusterRole": rbacVersion, "ClusterRoleBinding": rbacVersion,
+}
+
+const rbacVersion = "rbac.authorization.k8s.io/v1"
+
 // Bundle is one version of an operator. It is shared, so never changed.
 type Bundle struct {
 	CSV *v1alpha1.ClusterServiceVersion
@@ -82,6 +90,9 @@ func FromDocuments(documents [][]byte) (*Bundle, error) {
 			return nil, fmt.Errorf("%w: %s is missing Kind", ErrIncompleteCSV, object.GetName())
 		case kind == "":
 		case kind != naming.CSVKind:
+			if object.GetAPIVersion() == "" {
+				object.SetAPIVersion(impliedVersions[kind])
+			}
 			if object.GetAPIVersion() == "" || object.GetName() == "" {
 				return nil, fmt.Errorf("the bundle's %s %q needs both apiVersion and metadata.name", kind, object.GetName())
 			}

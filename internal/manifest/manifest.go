@@ -9,6 +9,7 @@ import (
 	"io"
 	"iter"
 	"reflect"
+	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 	yamlnode "go.yaml.in/yaml/v3"
@@ -22,11 +23,7 @@ import (
 // A repeated key is accepted when its values agree or only one is set; otherwise it is an error.
 func Documents(file io.Reader) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
-		text, _, isJSON := k8syaml.GuessJSONStream(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), 4096)
-		next := yamlDocuments(text)
-		if isJSON {
-			next = jsonDocuments(text)
-		}
+		next := documents(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
 		for {
 			document, err := next()
 			if errors.Is(err, io.EOF) {
@@ -42,14 +39,24 @@ func Documents(file io.Reader) iter.Seq2[[]byte, error] {
 	}
 }
 
-func jsonDocuments(text io.Reader) func() ([]byte, error) {
+// documents reads JSON objects for as long as there are any, and the rest as YAML. A stream of JSON objects is
+// no YAML, and the decoder of apimachinery, which reads both in this way, lets the last of two keys win unseen.
+func documents(text io.Reader) func() ([]byte, error) {
 	decoder := jsontext.NewDecoder(text, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	rest := sync.OnceValue(func() func() ([]byte, error) {
+		return yamlDocuments(io.MultiReader(bytes.NewReader(decoder.UnreadBuffer()), text))
+	})
+	inJSON := true
 	return func() ([]byte, error) {
-		value, err := decoder.ReadValue()
-		if err != nil || value.IsValid(jsontext.AllowInvalidUTF8(true)) {
-			return value, err
+		if inJSON = inJSON && decoder.PeekKind() == '{'; inJSON {
+			value, err := decoder.ReadValue()
+			if inJSON = err == nil; inJSON && value.IsValid(jsontext.AllowInvalidUTF8(true)) {
+				return value, nil
+			} else if inJSON {
+				return withoutRepeatedKeys(value)
+			}
 		}
-		return withoutRepeatedKeys(value)
+		return rest()()
 	}
 }
 
@@ -117,12 +124,12 @@ func dropRepeats(node *yamlnode.Node) error {
 
 // All returns every one of Documents.
 func All(file io.Reader) ([][]byte, error) {
-	var documents [][]byte
+	var all [][]byte
 	for document, err := range Documents(file) {
 		if err != nil {
 			return nil, err
 		}
-		documents = append(documents, bytes.Clone(document))
+		all = append(all, bytes.Clone(document))
 	}
-	return documents, nil
+	return all, nil
 }

@@ -67,8 +67,6 @@ func TestDeletionAtAnyMomentOfAnInstallLeavesNothingBehind(test *testing.T) {
 				publishEverything(t)
 				subscription, csv := t.Subscribe(t.NS), t.CSV("1.0.0")
 				t.Eventually(func() bool {
-						return strings.Contains(write, "clusterserviceversions/") && !strings.Contains(write, t.NS)
-					})
 					return len(writes(t)) >= moment+3 || t.Read(csv) == nil && csv.Status.Phase == olm.CSVPhaseSucceeded
 				}).WithPolling(5 * time.Millisecond).Should(BeTrue())
 				if victim == "csv" {

@@ -50,7 +50,7 @@ func Register(mgr manager.Manager, cluster *kube.Cluster) error {
 	for _, store := range slices.Concat(c.always, c.managed) {
 		store.OnEach(func(object client.Object) {
 			for label := range naming.ComponentLabels(object) {
-				c.lists.WakeAfter(kube.Key{Name: label}, listDelay)
+				c.lists.WakeAfter(kube.Key{Name: label}, c.delayOf(label))
 			}
 			for _, owner := range naming.OwnersOf(object) {
 				if csv := c.Owner(owner); csv != nil && !naming.Contains(object.GetLabels(), naming.ComponentLabels(csv)) {
@@ -62,9 +62,18 @@ func Register(mgr manager.Manager, cluster *kube.Cluster) error {
 	c.CSVs.Untyped().OnEach(c.labels.WakeFor)
 	c.CRDs.OnEach(func(crd *kube.Metadata) { kube.WakeAll(&c.labels, c.CSVs.By(kube.ByCRD, crd.Name)) })
 	c.Operators.OnEach(func(operator *operatorsv1.Operator) {
-		c.lists.Wake(kube.Key{Name: naming.ComponentLabel(operator.Name)})
+		label := naming.ComponentLabel(operator.Name)
+		c.lists.WakeAfter(kube.Key{Name: label}, c.delayOf(label))
 	})
 	return nil
+}
+
+// delayOf is zero for a user's own Operator, whose components are labelled one by one and by hand.
+func (c *controller) delayOf(label string) time.Duration {
+	if slices.ContainsFunc(c.Operators.By(kube.ByIdentity, label), func(o *operatorsv1.Operator) bool { return o.Annotations[madeByDavit] == "" }) {
+		return 0
+	}
+	return listDelay
 }
 
 // spread passes a CSV's component labels to what it owns.
@@ -109,10 +118,11 @@ func (c *controller) list(ctx context.Context, key kube.Key) error {
 		Refs:          refs,
 	}}
 	for _, operator := range operators {
-		if len(refs) == 0 && operator.Annotations[madeByDavit] != "" {
-			err = c.Delete(ctx, operator)
-		} else if !kube.Same(operator.Status, status) {
+		if !kube.Same(operator.Status, status) {
 			_, err = c.SetStatus(ctx, operator, status)
+		}
+		if err == nil && len(refs) == 0 && operator.Annotations[madeByDavit] != "" {
+			err = c.Delete(ctx, operator)
 		}
 		if err != nil {
 			return err

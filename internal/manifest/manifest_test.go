@@ -1,0 +1,51 @@
+package manifest_test
+
+import (
+	"bytes"
+	"strings"
+	"testing"
+
+	. "github.com/onsi/gomega"
+	"golang.org/x/text/encoding/unicode"
+
+	"davit.dev/davit/internal/manifest"
+)
+
+func TestAFileAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
+	const clean = "a: 1\nb: {c: yes}\n---\nd: |\n  x\n  y\n"
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
+	for name, text := range map[string]string{
+		"clean":           clean,
+		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
+		"BOM":             "\uFEFF" + clean,
+		"UTF-16":          utf16,
+		"empty documents": "# note\n---\n---\n" + clean + "--- # last\n# nothing\n",
+		"equal repeats":   "a: 1\n" + clean,
+		"empty repeats":   "b:\na: 1\nb: {c: yes}\nb:\n---\nd: \"x\\ny\\n\"",
+		"merge key":       "<<: {a: 2}\n" + clean,
+		"JSON":            "\uFEFF{\"a\": 1, \"b\": {\"c\": true}}\r\n{\"d\": \"x\\ny\\n\"}",
+		"JSON repeats":    `{"a": 1, "a": 1, "b": {"c": true}} {"d": "x\ny\n"}`,
+		"flow YAML":       "{a: 1, b: {c: true}}\n---\n{d: \"x\\ny\\n\"}",
+		"JSON documents":  "{\"a\": 1, \"b\": {\"c\": true}}\n---\n{\"d\": \"x\\ny\\n\"}\n# note\n",
+	} {
+		t.Run(name, func(t *testing.T) {
+			NewWithT(t).Expect(manifest.All(strings.NewReader(text))).To(HaveExactElements(MatchJSON(`{"a": 1, "b": {"c": true}}`), MatchJSON(`{"d": "x\ny\n"}`)))
+		})
+	}
+}
+
+func TestAnAmbiguousOrExplosiveFileIsRefused(t *testing.T) {
+	laughs := "a0: &a0 [x, x, x, x, x, x, x, x, x]\n"
+	for i := byte('1'); i <= '9'; i++ {
+		laughs += "a" + string(i) + ": &a" + string(i) + " [" + strings.Repeat("*a"+string(i-1)+", ", 9) + "]\n"
+	}
+	for cause, text := range map[string]string{
+		`line 2: key "a" is given twice with different values`: "a: 1\na: 2\n",
+		`key "b" is given twice`:                               `{"a": {"b": 1, "b": 2}}`,
+		"excessive aliasing":                                   laughs,
+		"exceeded max depth":                                   strings.Repeat("[", 20_000),
+	} {
+		_, err := manifest.All(bytes.NewBufferString(text))
+		NewWithT(t).Expect(err).To(MatchError(ContainSubstring(cause)))
+	}
+}
