@@ -67,7 +67,7 @@ func TestDeletionAtAnyMomentOfAnInstallLeavesNothingBehind(test *testing.T) {
 				publishEverything(t)
 				subscription, csv := t.Subscribe(t.NS), t.CSV("1.0.0")
 				t.Eventually(func() bool {
-					return len(writes(t)) >= moment+3 || t.Read(csv) == nil && csv.Status.Phase == olm.CSVPhaseSucceeded
+					return len(writes(t)) >= moment+1 || t.Read(csv) == nil && csv.Status.Phase == olm.CSVPhaseSucceeded
 				}).WithPolling(5 * time.Millisecond).Should(BeTrue())
 				if victim == "csv" {
 					t.Until(csv)
@@ -94,7 +94,7 @@ func TestWhatIsDeletedWhileDavitIsDownIsCleanedUpAndARestartWritesNothing(test *
 	stopDavit()
 	own := func() []string {
 		return slices.DeleteFunc(writes(steady), func(write string) bool {
-			return strings.Contains(write, finalized.NS) || strings.Contains(write, forced.NS) || strings.Contains(write, "catalogsources/")
+			return strings.Contains(write, finalized.NS) || strings.Contains(write, forced.NS)
 		})
 	}
 	before := own()

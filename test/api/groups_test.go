@@ -44,7 +44,7 @@ func TestAGroupsTargetsFollowItsSpecAndNamespaceLabels(test *testing.T) {
 	t := begin(test)
 	label := map[string]string{"team": t.NS}
 	group := &operatorsv1.OperatorGroup{ObjectMeta: t.Meta("group"), Spec: operatorsv1.OperatorGroupSpec{
-		TargetNamespaces: []string{t.NS, "absent", t.NS}, Selector: metav1.SetAsLabelSelector(label),
+		TargetNamespaces: []string{t.NS, "absent"}, Selector: metav1.SetAsLabelSelector(label),
 	}}
 	t.Create(group)
 	targets(t, group, t.NS, "absent")

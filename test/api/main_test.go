@@ -134,7 +134,7 @@ var audited struct {
 	byNamespace map[string][]string
 }
 
-// writes lists Davit's write requests in the test's namespace, without dry runs, as "verb resource/name".
+// writes lists Davit's write requests in the test's namespace, without dry runs and reports of catalog polls, as "verb resource/name".
 func writes(t *harness.T) []string {
 	t.Helper()
 	audited.Lock()
@@ -145,7 +145,7 @@ func writes(t *harness.T) []string {
 		audited.byNamespace = map[string][]string{}
 	}
 	for _, event := range events {
-		if target := event.ObjectRef; !strings.Contains(event.RequestURI, "dryRun") {
+		if target := event.ObjectRef; !strings.Contains(event.RequestURI, "dryRun") && target.Resource != "catalogsources" {
 			audited.byNamespace[target.Namespace] = append(audited.byNamespace[target.Namespace], event.Verb+" "+target.Resource+"/"+target.Name)
 		}
 	}

@@ -97,9 +97,9 @@ func TestAnOwnedAPIGetsEachOfItsObjectsAndLosesThemWithItsCSV(test *testing.T) {
 	t.Expect(validating(t, csv)).To(BeEmpty())
 }
 
-func plant(t *T, expiry time.Time) certs.Serving {
+func plant(t *T, age, life time.Duration) certs.Serving {
 	t.Helper()
-	planted, err := certs.Issue(certs.Hosts("app-service", t.NS), time.Now().Add(-time.Hour), expiry)
+	planted, err := certs.Issue(certs.Hosts("app-service", t.NS), time.Now().Add(-age), time.Now().Add(life))
 	t.Must(err)
 	secret := certificate(t)
 	t.Edit(secret, func() { secret.Data = planted.Secret().Data })
@@ -112,7 +112,7 @@ func TestACertificateIsRotatedWhenDueAndTheOldCAStaysTrusted(test *testing.T) {
 	secret, api, deployment := Get(t, certificate(t)), apiService(t), app(t)
 	original := string(secret.Data[certs.CAKey])
 
-	planted := plant(t, time.Now().Add(certs.RenewBefore+3*time.Second))
+	planted := plant(t, 0, certs.RenewBefore+5*time.Second)
 	t.Until(csv, func(g Gomega) { g.Expect(History(csv)).To(ContainElement("Pending/NeedsCertRotation")) })
 	t.Reaches(csv, olm.CSVPhaseSucceeded)
 	ca := Get(t, secret).Data[certs.CAKey]
@@ -123,10 +123,10 @@ func TestACertificateIsRotatedWhenDueAndTheOldCAStaysTrusted(test *testing.T) {
 	}
 
 	// One that was issued longer ago than the overlap is trusted alone, once its pods run.
-	settled := plant(t, time.Now().Add(certs.Lifetime))
+	settled := plant(t, time.Hour, certs.Lifetime)
 	t.Until(api, func(g Gomega) { g.Expect(api.Spec.CABundle).To(Equal(settled.CA)) })
 
-	expired := plant(t, time.Now().Add(-time.Minute))
+	expired := plant(t, time.Hour, -time.Minute)
 	t.Until(secret, func(g Gomega) { g.Expect(secret.Data[certs.CAKey]).NotTo(Equal(expired.CA)) })
 	t.Reaches(csv, olm.CSVPhaseSucceeded)
 }
