@@ -12,7 +12,7 @@ tools:
 
 # The race detector needs cgo.
 test: tools
-	CGO_ENABLED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -race -timeout 20m $(TESTFLAGS) ./...
+	CGO_ENABLED=1 RAPID_SEED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -race -timeout 20m $(TESTFLAGS) ./...
 
 e2e:
 	test/e2e/run.sh $(TESTFLAGS)

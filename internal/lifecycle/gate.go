@@ -3,11 +3,33 @@ package lifecycle
 import (
 	"fmt"
 	"slices"
+	"time"
 
+	olm "github.com/operator-framework/api/pkg/operators/v1alpha1"
 	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
+
+const (
+	// ExpectsReport annotates the OperatorCondition of a version whose forerunner wrote its own.
+	ExpectsReport = "davit.dev/expects-report"
+	// ReportWindow is how long such a version gets, once it runs, to say whether it may be upgraded.
+	ReportWindow = 30 * time.Second
+)
+
+// ReportDue is when an operator that is expected to write its condition, and has not, is upgraded anyway. It is zero for any other.
+func ReportDue(csv *olm.ClusterServiceVersion, condition *operatorsv2.OperatorCondition) time.Time {
+	if condition == nil || condition.Annotations[ExpectsReport] == "" || len(condition.Spec.Conditions)+len(condition.Spec.Overrides) > 0 {
+		return time.Time{}
+	}
+	for _, past := range csv.Status.Conditions {
+		if past.Phase == olm.CSVPhaseSucceeded && past.LastTransitionTime != nil {
+			return past.LastTransitionTime.Add(ReportWindow)
+		}
+	}
+	return time.Time{}
+}
 
 // UpgradeBlock says why an operator's condition forbids its upgrade. The condition may be nil.
 func UpgradeBlock(condition *operatorsv2.OperatorCondition) string {

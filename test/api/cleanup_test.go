@@ -99,7 +99,7 @@ func TestWhatIsDeletedWhileDavitIsDownIsCleanedUpAndARestartWritesNothing(test *
 	}
 	before := own()
 	func() {
-		defer startDavit()
+		defer startDavit(plane.Davit)
 		for _, t := range []*T{finalized, forced} {
 			t.Delete(t.Subscription(t.NS), t.CSV("1.0.0"))
 		}

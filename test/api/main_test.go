@@ -93,18 +93,18 @@ func run(m *testing.M) (err error) {
 		return err
 	}
 	plane.Davit.ProtectedNamespaces = []string{protectedNamespace}
-	startDavit()
+	startDavit(plane.Davit)
 	defer func() { stopDavit(); cancel() }()
 	m.Run()
 	return nil
 }
 
-func startDavit() {
+func startDavit(options serve.Options) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		if err := serve.Run(ctx, plane.Davit); err != nil && ctx.Err() == nil {
+		if err := serve.Run(ctx, options); err != nil && ctx.Err() == nil {
 			log.Fatal(errors.Join(err, plane.Stop()))
 		}
 	}()

@@ -1,16 +1,23 @@
 package api_test
 
 import (
+	"errors"
 	"io"
 	"net/http"
+	"os"
 	"slices"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	olm "github.com/operator-framework/api/pkg/operators/v1alpha1"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/client-go/rest"
 
+	"davit.dev/davit/internal/certs"
 	"davit.dev/davit/internal/naming"
 	. "davit.dev/davit/test/harness"
 )
@@ -108,4 +115,37 @@ func TestMetricsDescribeObjectsWhileTheyExist(test *testing.T) {
 	t.Eventually(t.Events).WithArguments(planOf(t, subscription, olm.InstallPlanPhaseComplete)).Should(ContainElement(HavePrefix("Warning AppliedWithWarnings: 1 warning(s)")))
 	t.Delete(subscription, source, csv, stuck)
 	t.Eventually(scrape(t, "/metrics")).ShouldNot(ContainSubstring(t.NS))
+}
+
+func TestMetricsOverTLSAreForAuthorizedClientsAlone(test *testing.T) {
+	t := alone(test)
+	serving, err := certs.Issue([]string{"davit"}, time.Now(), time.Now().Add(time.Hour))
+	t.Must(err)
+	plain, dir := plane.Davit, t.TempDir()
+	t.Must(errors.Join(os.WriteFile(dir+"/cert", serving.Cert, 0o600), os.WriteFile(dir+"/key", serving.Key, 0o600)))
+	restart := func(certificate, key string) {
+		stopDavit()
+		options := plain
+		options.TLSCert, options.TLSKey = certificate, key
+		startDavit(options)
+	}
+	restart(dir+"/cert", dir+"/key")
+	defer restart("", "")
+
+	account, token := &corev1.ServiceAccount{ObjectMeta: t.Meta(Account)}, &authenticationv1.TokenRequest{}
+	t.Create(account)
+	grantEverywhere(t, Account, rbacv1.PolicyRule{Verbs: []string{"get"}, NonResourceURLs: []string{"/metrics"}})
+	t.Must(t.Client.SubResource("token").Create(t.Ctx, account, token))
+	status := func(path, token string) (int, error) {
+		web, err := rest.HTTPClientFor(&rest.Config{BearerToken: token, TLSClientConfig: rest.TLSClientConfig{CAData: serving.CA, ServerName: "davit"}})
+		t.Must(err)
+		response, err := web.Get("https://" + plain.MetricsAddress + path)
+		if err != nil {
+			return 0, err
+		}
+		return response.StatusCode, response.Body.Close()
+	}
+	t.Eventually(status).WithArguments("/healthz", "").Should(Equal(http.StatusOK))
+	t.Expect(status("/metrics", "")).To(Equal(http.StatusUnauthorized))
+	t.Expect(status("/metrics", token.Status.Token)).To(Equal(http.StatusOK))
 }

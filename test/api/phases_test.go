@@ -105,10 +105,19 @@ func TestALastingFaultSettlesInFailedUntilItIsCorrected(test *testing.T) {
 		"OLM's group":      {hook("operators.coreos.com", "subscriptions"), olm.CSVReasonInvalidWebhookDescription, "webhook rules cannot include the OLM group"},
 		"webhook kind":     {hook("admissionregistration.k8s.io", "MutatingWebhookConfiguration"), olm.CSVReasonInvalidWebhookDescription, guarded},
 		"webhook resource": {hook("admissionregistration.k8s.io", "validatingwebhookconfigurations"), olm.CSVReasonInvalidWebhookDescription, guarded},
-		"deployment":       {func(csv *CSV) { Spec(csv).Template.Labels = nil }, olm.CSVReasonComponentFailed, "install strategy failed: "},
+		"foreign CRD":      {Converts(NewCRD("example.com", nil, "v1")), olm.CSVReasonComponentFailed, "which the CSV does not own"},
+		"no CRD": {
+			func(csv *CSV) {
+				Converts(NewCRD("example.com", nil, "v1"))(csv)
+				csv.Spec.WebhookDefinitions[0].ConversionCRDs = nil
+			},
+			olm.CSVReasonComponentFailed, "lists no conversionCRDs",
+		},
+		"deployment": {func(csv *CSV) { Spec(csv).Template.Labels = nil }, olm.CSVReasonComponentFailed, "install strategy failed: "},
 	} {
 		test.Run(title, func(test *testing.T) {
-			t := beginWithGroup(test)
+			t := begin(test)
+			t.Group()
 			csv := t.CSV("1.0.0", c.spoil)
 			t.Create(csv)
 			t.Reaches(csv, olm.CSVPhaseFailed, c.reason)

@@ -175,3 +175,15 @@ func TestPackageManifestsShowANamespacesCatalogs(test *testing.T) {
 	t.Delete(source)
 	t.Gone(manifest)
 }
+
+func TestEditsToABundlesConfigMapSurviveAnUpgrade(test *testing.T) {
+	t := beginWithGroup(test)
+	first := t.Bundle(t.CSV("1.0.0"), configMap("settings", map[string]string{"edited": "1", "untouched": "1", "dropped": "1"}))
+	t.Catalog(first)
+	t.Shows(t.Subscribe(t.NS), "Ready", "Running", "")
+	settings := &corev1.ConfigMap{ObjectMeta: t.Meta("settings")}
+	t.Edit(settings, func() { settings.Data["edited"], settings.Data["own"] = "mine", "mine" })
+	t.Publish(first, t.Bundle(t.CSV("2.0.0", Replaces(name(t, "1.0.0"))), configMap("settings", map[string]string{"edited": "2", "untouched": "2", "added": "2"})))
+	t.Succeeds(name(t, "2.0.0"))
+	t.Expect(Get(t, settings).Data).To(Equal(map[string]string{"edited": "mine", "own": "mine", "untouched": "2", "added": "2"}))
+}

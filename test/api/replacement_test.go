@@ -135,3 +135,17 @@ func TestTheUpgradeGate(test *testing.T) {
 		})
 	}
 }
+
+func TestAVersionGetsTimeToWriteItsConditionIfItsForerunnerDid(test *testing.T) {
+	t := beginWithGroup(test)
+	first := t.Install("1.0.0")
+	gate := Await(t, &operatorsv2.OperatorCondition{ObjectMeta: t.Meta(first.Name)})
+	t.Edit(gate, func() { gate.Spec.Conditions = upgradeable(metav1.ConditionTrue) })
+	t.Until(gate, func(g Gomega) { g.Expect(gate.Status.Conditions).To(HaveLen(1)) })
+	second := t.Install("2.0.0", Replaces(first.Name))
+	third := t.CSV("3.0.0", Replaces(second.Name))
+	t.Create(third)
+	t.Reaches(third, olm.CSVPhasePending, olm.CSVReasonOperatorConditionNotUpgradeable)
+	t.Expect(third.Status.Message).To(ContainSubstring("has 30s to write"))
+	t.Reaches(third, olm.CSVPhaseSucceeded)
+}

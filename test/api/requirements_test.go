@@ -166,3 +166,14 @@ func TestAServiceAccountNeedsEachRuleFromAnyRoles(test *testing.T) {
 	t.Reaches(csv, olm.CSVPhaseSucceeded)
 	reports(t, csv, subject+" Present: ")
 }
+
+func TestServiceAccountsAreListedInOrderWhetherSatisfiedOrNot(test *testing.T) {
+	t := beginWithGroup(test)
+	csv := t.CSV("1.0.0")
+	for _, account := range []string{"c", "a", "b"} {
+		strategy := &csv.Spec.InstallStrategy.StrategySpec
+		strategy.Permissions = append(strategy.Permissions, olm.StrategyDeploymentPermissions{ServiceAccountName: account, Rules: []rbacv1.PolicyRule{}})
+	}
+	t.Create(csv, &corev1.ServiceAccount{ObjectMeta: t.Meta("b")})
+	reports(t, csv, "ServiceAccount a NotPresent", "ServiceAccount b Present", "ServiceAccount c NotPresent")
+}

@@ -261,3 +261,35 @@ func TestConversionFollowsTheCSVThroughUpgradesAndDeletion(test *testing.T) {
 	t.Gone(third)
 	t.Expect(strategy()).To(Equal(extensionsv1.NoneConverter))
 }
+
+func TestAFailedCSVIsStillRepairedAndItsCertificateRotated(test *testing.T) {
+	t := beginWithGroup(test)
+	t.Catalog(t.Bundle(t.CSV("1.0.0", validates(t), neverReady, func(csv *CSV) { Spec(csv).ProgressDeadlineSeconds = new(int32(1)) })))
+	t.Subscribe(t.NS)
+	csv := t.CSV("1.0.0")
+	for reason, spoil := range map[string]func(){
+		"Pending/NeedsCertRotation": func() { plant(t, time.Hour, -time.Minute) },
+		"Pending/NeedsReinstall":    func() { t.Returns(app(t)) },
+	} {
+		t.Reaches(csv, olm.CSVPhaseFailed, olm.CSVReasonInstallCheckFailed)
+		spoil()
+		t.Until(csv, func(g Gomega) { g.Expect(History(csv)).To(ContainElement(reason)) })
+	}
+}
+
+func TestAnAPIServiceGetsItsSubscriptionsAnnotationsAndAMountKeepsItsPath(test *testing.T) {
+	t := beginWithGroup(test)
+	mount := corev1.VolumeMount{Name: "webhook-cert", MountPath: "/own"}
+	t.Catalog(t.Bundle(t.CSV("1.0.0", Serves(t.APIGroup(), "v1"), func(csv *CSV) {
+		pod := &Spec(csv).Template.Spec
+		pod.Volumes, pod.Containers[0].VolumeMounts = []corev1.Volume{{Name: mount.Name}}, []corev1.VolumeMount{mount}
+	})))
+	subscription := t.Subscription(t.NS)
+	subscription.Spec.Config = &olm.SubscriptionConfig{Annotations: map[string]string{"added": "config"}}
+	t.Create(subscription)
+	t.Succeeds(name(t, "1.0.0"))
+	t.Expect(Get(t, apiService(t)).Annotations).To(HaveKeyWithValue("added", "config"))
+	pod := Get(t, app(t)).Spec.Template.Spec
+	t.Expect(pod.Containers[0].VolumeMounts).To(HaveExactElements(mount, HaveField("Name", "apiservice-cert")))
+	t.Expect(pod.Volumes).To(HaveEach(HaveField("Secret.SecretName", "app-service-cert")))
+}

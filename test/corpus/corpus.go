@@ -10,16 +10,21 @@ import (
 	"testing"
 )
 
-// Unpack extracts "bundles" or "catalogs", or only the named directories of them, and returns where.
-// It skips the test if there is no corpus, except in CI.
-func Unpack(t *testing.T, archive string, only ...string) string {
+// File returns the path of a file of the corpus. It skips the test if there is no corpus, except in CI.
+func File(t *testing.T, name string) string {
 	t.Helper()
 	_, self, _, _ := runtime.Caller(0)
-	path := filepath.Join(cmp.Or(os.Getenv("DAVIT_CORPUS"), filepath.Join(self, "../../../../shared/corpus")), archive+".tar.gz")
+	path := filepath.Join(cmp.Or(os.Getenv("DAVIT_CORPUS"), filepath.Join(self, "../../../../shared/corpus")), name)
 	if _, err := os.Stat(path); err != nil && os.Getenv("CI") == "" {
 		t.Skipf("no corpus: %v; name its directory in DAVIT_CORPUS", err)
 	}
-	dir := t.TempDir()
+	return path
+}
+
+// Unpack extracts "bundles" or "catalogs", or only the named directories of them, and returns where.
+func Unpack(t *testing.T, archive string, only ...string) string {
+	t.Helper()
+	path, dir := File(t, archive+".tar.gz"), t.TempDir()
 	arguments := []string{"-C", dir, "-xzf", path, "--no-anchored"}
 	if output, err := exec.Command("tar", append(arguments, only...)...).CombinedOutput(); err != nil {
 		t.Fatalf("unpacking %s: %v\n%s", path, err, output)

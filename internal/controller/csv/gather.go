@@ -41,7 +41,12 @@ func (p *pass) chain(facts *lifecycle.Facts) {
 	if len(p.ancestors) > 0 && !started(p.csv) {
 		predecessor := p.ancestors[0]
 		facts.PredecessorBusy = !steppedAside(predecessor)
-		facts.NotUpgradeable = lifecycle.UpgradeBlock(p.Conditions.Get(predecessor.Namespace, predecessor.Name))
+		condition := p.Conditions.Get(predecessor.Namespace, predecessor.Name)
+		facts.NotUpgradeable = lifecycle.UpgradeBlock(condition)
+		if due := lifecycle.ReportDue(predecessor, condition); facts.NotUpgradeable == "" && p.now.Before(due) {
+			facts.NotUpgradeable = fmt.Sprintf("%s has %s to write its OperatorCondition", predecessor.Name, lifecycle.ReportWindow)
+			p.lookAgainAt(due)
+		}
 	}
 	if len(p.descendants) == 0 {
 		return

@@ -47,6 +47,9 @@ func (r *run) write(ctx context.Context, it *item) (created bool, err error) {
 	case tie == byReference:
 		adjust = append(adjust, spareEarlier)
 	}
+	if kind := object.GetKind(); kind == "ConfigMap" || kind == "Secret" {
+		adjust = append(adjust, apply.KeepEdits)
+	}
 	result, err := apply.Ensure(r.scoped(ctx), r.Cluster, object, adjust...)
 	return result.Created, err
 }

@@ -14,6 +14,7 @@ import (
 
 	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/lifecycle"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/render"
 )
@@ -54,6 +55,9 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) (err error) {
 		return nil
 	case csv != nil && live == nil:
 		live = &condition{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, Labels: naming.ComponentLabels(csv)}}
+		if earlier := c.Conditions.Get(key.Namespace, csv.Spec.Replaces); earlier != nil && (len(earlier.Spec.Conditions) > 0 || earlier.Annotations[lifecycle.ExpectsReport] != "") {
+			live.Annotations = map[string]string{lifecycle.ExpectsReport: "true"}
+		}
 		describe(live, csv)
 		err = c.Create(ctx, live)
 	case csv != nil:
