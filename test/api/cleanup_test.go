@@ -58,8 +58,8 @@ func leftovers(t *T) (found []string) {
 	return found
 }
 
+// This runs before the parallel tests, whose namespaces would queue ahead of its own for deletion.
 func TestDeletionAtAnyMomentOfAnInstallLeavesNothingBehind(test *testing.T) {
-	test.Parallel()
 	for _, victim := range []string{"csv", "namespace"} {
 		for _, moment := range []int{1, 4, 8, 13, 1000} {
 			test.Run(fmt.Sprintf("%s after %d writes", victim, moment), func(test *testing.T) {
