@@ -20,12 +20,34 @@ type Limits struct {
 	Files int
 }
 
+// ErrNoFiles says that an image has nothing in the directory that was asked for.
+var ErrNoFiles = errors.New("has no files")
+
 // Read unpacks one directory of the image into a temporary one, which lasts while read runs.
 func (i *Image) Read(dir string, limits Limits, read func(fs.FS) error) error {
 	image, err := i.descriptor.Image()
 	if err != nil {
 		return pullError(i.reference, err)
 	}
+	manifest, err := image.Manifest()
+	if err != nil {
+		return pullError(i.reference, err)
+	}
+	for _, layer := range manifest.Layers {
+		if layer.Size > limits.Bytes {
+			return fmt.Errorf("a layer of %s is over the limit of %d MiB", i.reference, limits.Bytes>>20)
+		}
+	}
+	if i.cache != nil {
+		image = cachedImage{Image: image, cache: i.cache, repository: Pin(i.reference, "")}
+	}
+	content := mutate.Extract(image)
+	defer content.Close()
+	return Unpack(i.reference, content, dir, limits, read)
+}
+
+// Unpack is Read for an image's files as a tar stream.
+func Unpack(reference string, content io.Reader, dir string, limits Limits, read func(fs.FS) error) error {
 	scratch, err := os.MkdirTemp("", "davit-image-")
 	if err != nil {
 		return err
@@ -37,8 +59,6 @@ func (i *Image) Read(dir string, limits Limits, read func(fs.FS) error) error {
 		return err
 	}
 	defer root.Close()
-	content := mutate.Extract(image)
-	defer content.Close()
 	unpacker := unpacker{root: root, prefix: strings.TrimSuffix(path.Join("/", dir), "/") + "/", limits: limits}
 	archive := tar.NewReader(content)
 	for {
@@ -47,21 +67,21 @@ func (i *Image) Read(dir string, limits Limits, read func(fs.FS) error) error {
 			break
 		}
 		if err != nil {
-			return pullError(i.reference, err)
+			return pullError(reference, err)
 		}
 		if err := unpacker.add(header, archive); err != nil {
-			return fmt.Errorf("unpacking %s: %w", i.reference, err)
+			return fmt.Errorf("unpacking %s: %w", reference, err)
 		}
 	}
 	// A layer's checksum fails only at its end, which may lie past the archive's.
 	if _, err := io.Copy(io.Discard, content); err != nil {
-		return pullError(i.reference, err)
+		return pullError(reference, err)
 	}
 	if unpacker.files == 0 {
-		return fmt.Errorf("%s has no files under %s", i.reference, unpacker.prefix)
+		return fmt.Errorf("%s %w under %s", reference, ErrNoFiles, unpacker.prefix)
 	}
 	if err := unpacker.link(); err != nil {
-		return fmt.Errorf("unpacking %s: %w", i.reference, err)
+		return fmt.Errorf("unpacking %s: %w", reference, err)
 	}
 	return read(root.FS())
 }
@@ -78,11 +98,11 @@ type unpacker struct {
 func (u *unpacker) add(header *tar.Header, content io.Reader) error {
 	full := path.Join("/", header.Name)
 	name, wanted := strings.CutPrefix(full, u.prefix)
-	if !wanted || header.Typeflag == tar.TypeDir {
+	// What is skipped must be read through as well.
+	if u.bytes += header.Size; u.bytes <= u.limits.Bytes && (!wanted || header.Typeflag == tar.TypeDir) {
 		return nil
 	}
 	u.files++
-	u.bytes += header.Size
 	if u.files > u.limits.Files || u.bytes > u.limits.Bytes {
 		return fmt.Errorf("it is over the limit of %d files or %d MiB", u.limits.Files, u.limits.Bytes>>20)
 	}

@@ -29,7 +29,7 @@ type schemeGuard struct {
 
 func newTransport(plain []string) http.RoundTripper {
 	next := http.DefaultTransport.(*http.Transport).Clone()
-	next.DialContext = (&net.Dialer{Timeout: 15 * time.Second, Control: refuseLinkLocal}).DialContext
+	next.DialContext = Dialer().DialContext
 	next.ResponseHeaderTimeout = time.Minute
 	next.MaxIdleConnsPerHost = 16
 	return schemeGuard{next: next, plain: plain}
@@ -45,6 +45,9 @@ func (g schemeGuard) RoundTrip(request *http.Request) (*http.Response, error) {
 	return g.next.RoundTrip(request)
 }
 
+// Dialer connects to an address that a tenant may have named.
+func Dialer() *net.Dialer { return &net.Dialer{Timeout: 15 * time.Second, Control: refuseLinkLocal} }
+
 // refuseLinkLocal keeps a tenant's image reference away from a cloud's metadata service.
 func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
 	target, err := netip.ParseAddrPort(address)
@@ -55,36 +58,40 @@ func refuseLinkLocal(_, address string, _ syscall.RawConn) error {
 }
 
 // PullError is a failure to get an image's content from its registry.
-type PullError struct{ Reference, Cause string }
+type PullError struct {
+	Reference, Cause string
+	// NodeMayKnow says that the cause may be a credential, a mirror or a CA that only the nodes have.
+	NodeMayKnow bool
+}
 
 func (e *PullError) Error() string { return fmt.Sprintf("pulling %s: %s", e.Reference, e.Cause) }
 
 // pullError says what went wrong in fixed words: the text of a response never reaches a status.
 func pullError(reference string, err error) error {
-	var (
-		response *transport.Error
-		lookup   *net.DNSError
-		distrust *tls.CertificateVerificationError
-		network  *net.OpError
-	)
+	response, _ := errors.AsType[*transport.Error](err)
+	lookup, _ := errors.AsType[*net.DNSError](err)
+	distrust, _ := errors.AsType[*tls.CertificateVerificationError](err)
+	network, _ := errors.AsType[*net.OpError](err)
 	cause := "the registry's answer is no image for this platform"
 	switch {
-	case errors.As(err, &response) && response.StatusCode == http.StatusNotFound:
+	case response != nil && response.StatusCode == http.StatusNotFound:
 		cause = "the registry has no such image"
-	case errors.As(err, &response):
+	case response != nil:
 		cause = fmt.Sprintf("the registry answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
 	case errors.Is(err, errLinkLocal):
 		cause = errLinkLocal.Error()
-	case errors.As(err, &lookup):
+	case lookup != nil:
 		cause = "the registry's name does not resolve"
-	case errors.As(err, &distrust):
+	case distrust != nil:
 		cause = "the registry's certificate is not trusted"
 	case errors.Is(err, context.DeadlineExceeded):
 		cause = "DeadlineExceeded: the registry took too long"
-	case errors.As(err, &network):
+	case network != nil:
 		cause = "the registry cannot be reached"
 	case errors.Is(err, errNeedsTLS), errors.As(err, new(tls.RecordHeaderError)):
 		cause = errNeedsTLS.Error()
 	}
-	return &PullError{Reference: reference, Cause: cause}
+	refused := response != nil && (response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden)
+	unknown := response == nil && (lookup != nil || distrust != nil || network != nil || errors.Is(err, errNeedsTLS))
+	return &PullError{Reference: reference, Cause: cause, NodeMayKnow: !errors.Is(err, errLinkLocal) && (refused || unknown)}
 }

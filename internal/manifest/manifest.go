@@ -19,13 +19,21 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+// MaxDocumentBytes bounds one document, give or take what is read ahead.
+const MaxDocumentBytes = 128 << 20
+
 // Documents yields each non-empty document as JSON, valid until the next one is asked for.
 // A repeated key is accepted when its values agree or only one is set; otherwise it is an error.
 func Documents(file io.Reader) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
-		next := documents(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+		text := &io.LimitedReader{R: transform.NewReader(file, unicode.BOMOverride(transform.Nop))}
+		next := documents(text)
 		for {
+			text.N = MaxDocumentBytes
 			document, err := next()
+			if text.N <= 0 {
+				err = fmt.Errorf("a document is over the limit of %d MiB", MaxDocumentBytes>>20)
+			}
 			if errors.Is(err, io.EOF) {
 				return
 			}

@@ -2,6 +2,7 @@ package manifest_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"strings"
 	"testing"
 
@@ -48,4 +49,18 @@ func TestAnAmbiguousOrExplosiveFileIsRefused(t *testing.T) {
 		_, err := manifest.All(bytes.NewBufferString(text))
 		NewWithT(t).Expect(err).To(MatchError(ContainSubstring(cause)))
 	}
+}
+
+func FuzzDocuments(f *testing.F) {
+	for _, seed := range []string{"a: 1\na: 1\n---\nb: &x [1]\nc: *x", `{"a": 1, "a": null} {"b": 2}`, "\uFEFF{a: 1}\r\n---\r\n"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		documents, _ := manifest.All(strings.NewReader(text))
+		for _, document := range documents {
+			if !json.Valid(document) {
+				t.Fatalf("%q is no JSON", document)
+			}
+		}
+	})
 }
