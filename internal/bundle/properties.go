@@ -150,17 +150,31 @@ func Declared(files fs.FS) (pkg string, properties []Property, err error) {
 		return "", nil, err
 	}
 	for _, dependency := range metadata.Dependencies {
-		switch dependency.Type {
-		case TypeAPI:
-			dependency.Type = TypeAPIRequired
-		case TypePackage:
-			var value PackageValue
-			if err := json.Unmarshal(dependency.Value, &value); err != nil {
-				return "", nil, fmt.Errorf("dependencies.yaml: %w", err)
-			}
-			dependency = NewProperty(TypePackageRequired, PackageValue{PackageName: value.PackageName, VersionRange: value.Version})
+		required, err := Required(dependency)
+		if err != nil {
+			return "", nil, fmt.Errorf("dependencies.yaml: %w", err)
 		}
-		properties = append(properties, dependency)
+		properties = append(properties, required)
 	}
 	return metadata.annotation(PackageKey), append(properties, metadata.Properties...), nil
+}
+
+// Required restates a dependency on an API or a package as the property that requires it. Any other is a property as it is.
+func Required(dependency Property) (Property, error) {
+	switch dependency.Type {
+	case TypeAPI:
+		dependency.Type = TypeAPIRequired
+	case TypePackage:
+		var value PackageValue
+		if err := json.Unmarshal(dependency.Value, &value); err != nil {
+			return dependency, err
+		}
+		dependency = NewProperty(TypePackageRequired, PackageValue{PackageName: value.PackageName, VersionRange: value.Version})
+	}
+	return dependency, nil
+}
+
+// IsRequirement reports whether a property asks for another bundle.
+func IsRequirement(property Property) bool {
+	return slices.Contains([]string{TypeAPIRequired, TypePackageRequired, TypeLabelRequired, TypeConstraint}, property.Type)
 }

@@ -184,7 +184,11 @@ func (f *formula) satisfiable(assumptions ...[]z.Lit) bool {
 	for _, some := range assumptions {
 		f.solver.Assume(some...)
 	}
-	return f.solver.Solve() == 1
+	answer := f.solver.Try(f.checkClock())
+	if answer == 0 {
+		panic(errTooHard)
+	}
+	return answer == 1
 }
 
 // maxMinimised bounds the work of explaining: each rule of a conflict costs one more solve.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/blang/semver/v4"
 
@@ -54,6 +55,7 @@ type graph struct {
 	bundles    map[bundleKey]*node
 	needs      map[needKey]*need
 	subscribed map[string]bool
+	deadline   time.Time
 }
 
 type bundleKey struct {
@@ -67,7 +69,7 @@ type needKey struct {
 }
 
 func newGraph(problem Problem) *graph {
-	g := &graph{Problem: problem, bundles: map[bundleKey]*node{}, needs: map[needKey]*need{}, subscribed: map[string]bool{}}
+	g := &graph{Problem: problem, bundles: map[bundleKey]*node{}, needs: map[needKey]*need{}, subscribed: map[string]bool{}, deadline: time.Now().Add(TimeLimit)}
 	for i, csv := range problem.Installed {
 		label := fmt.Sprintf("@existing/%s//%s", problem.Namespace, csv.Name)
 		g.existing = append(g.existing, &node{name: csv.Name, label: label, traits: &problem.Installed[i].Traits, existing: true})
@@ -84,6 +86,15 @@ func newGraph(problem Problem) *graph {
 		g.expand(g.nodes[i])
 	}
 	return g
+}
+
+// checkClock abandons a resolution that has run out of time. Resolve recovers.
+func (g *graph) checkClock() time.Duration {
+	left := time.Until(g.deadline)
+	if left <= 0 {
+		panic(errTooHard)
+	}
+	return left
 }
 
 func (g *graph) root(want Want) *root {
@@ -183,15 +194,17 @@ func (g *graph) bundleNode(source *Catalog, entry *catalog.Entry) *node {
 
 func (g *graph) expand(n *node) {
 	for _, property := range n.traits.Properties {
-		if !isRequirement(property) || n.barred != "" {
+		if !bundle.IsRequirement(property) || n.barred != "" {
 			continue
 		}
 		key := needKey{n.catalog, property.Type, string(property.Value)}
 		if g.needs[key] == nil {
 			parsed, err := parseRequirement(property)
 			if err != nil {
+				// Passing the bundle over would install another without a word.
 				if !n.existing {
-					n.barred = fmt.Sprintf("bundle %s has a malformed %s: %v", n.name, property.Type, err)
+					cause := &Unreadable{Catalog: n.catalog.NamespacedName, Cause: fmt.Errorf("bundle %s has a malformed %s: %w", n.name, property.Type, err)}
+					n.needs = append(n.needs, &need{requirement: requirement{matches: func(*bundle.Traits) bool { return false }}, candidates: []*node{{unreadable: cause}}})
 				}
 				continue
 			}
@@ -253,7 +266,7 @@ func (g *graph) matching(source *Catalog, channels []*catalog.Channel, required 
 	var found []*node
 	for _, channel := range channels {
 		for _, entry := range channel.Order {
-			if required.matches(&entry.Bundle.Traits) {
+			if g.checkClock(); required.matches(&entry.Bundle.Traits) {
 				found = append(found, g.bundleNode(source, entry))
 			}
 		}

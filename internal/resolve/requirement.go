@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/blang/semver/v4"
 	"github.com/operator-framework/api/pkg/constraints"
@@ -21,14 +20,6 @@ type requirement struct {
 	// pkg and api, where set, narrow the search.
 	pkg string
 	api *bundle.API
-}
-
-func isRequirement(property bundle.Property) bool {
-	switch property.Type {
-	case bundle.TypeAPIRequired, bundle.TypePackageRequired, bundle.TypeLabelRequired, bundle.TypeConstraint:
-		return true
-	}
-	return false
 }
 
 func parseRequirement(property bundle.Property) (requirement, error) {
@@ -115,24 +106,4 @@ func needCompound(word string, compound *constraints.CompoundConstraint, enough 
 			return enough(matched, len(parts))
 		},
 	}, nil
-}
-
-var celEnvironment = sync.OnceValue(constraints.NewCelEnvironment)
-
-func needRule(rule, message string) (requirement, error) {
-	program, err := celEnvironment().Validate(rule)
-	return requirement{
-		text: fmt.Sprintf("with constraint: %q and message: %q", rule, message),
-		matches: func(t *bundle.Traits) bool {
-			properties := make([]map[string]any, 0, len(t.Properties))
-			for _, property := range t.Properties {
-				var value any
-				if json.Unmarshal(property.Value, &value) == nil {
-					properties = append(properties, map[string]any{"type": property.Type, "value": value})
-				}
-			}
-			holds, err := program.Evaluate(map[string]any{constraints.PropertiesKey: properties})
-			return err == nil && holds
-		},
-	}, err
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/blang/semver/v4"
 	"k8s.io/apimachinery/pkg/types"
@@ -101,8 +102,29 @@ func (u *Unreadable) Error() string {
 
 func (u *Unreadable) Unwrap() error { return u.Cause }
 
+// TimeLimit bounds the resolution of one namespace.
+const TimeLimit = 10 * time.Second
+
+// limitError abandons a resolution, as a panic, from wherever in the search a limit is passed.
+type limitError string
+
+func (e limitError) Error() string { return string(e) }
+
+var errTooHard = limitError("resolution is over the limit of " + TimeLimit.String())
+
 // Resolve solves a problem. A Want that cannot be met fails alone, and its CSV stays as it is.
-func Resolve(problem Problem) Result {
+func Resolve(problem Problem) (result Result) {
+	defer func() {
+		cause := recover()
+		if limit, is := cause.(limitError); is {
+			result = Result{Outcomes: map[string]*Outcome{}}
+			for _, want := range problem.Wants {
+				result.Outcomes[want.Name] = &Outcome{Err: limit}
+			}
+		} else if cause != nil {
+			panic(cause)
+		}
+	}()
 	problem.Catalogs = slices.SortedFunc(slices.Values(problem.Catalogs), func(a, b *Catalog) int {
 		return cmp.Or(cmp.Compare(b.Priority, a.Priority), trueFirst(a.Namespace == problem.Namespace, b.Namespace == problem.Namespace),
 			cmp.Compare(a.Name, b.Name))
@@ -117,7 +139,7 @@ func Resolve(problem Problem) Result {
 
 	graph := newGraph(problem)
 	chosen := newFormula(graph).choose()
-	result := Result{Outcomes: map[string]*Outcome{}, Groups: graph.groups(chosen)}
+	result = Result{Outcomes: map[string]*Outcome{}, Groups: graph.groups(chosen)}
 	for _, root := range graph.roots {
 		result.Outcomes[root.Name] = &root.Outcome
 	}

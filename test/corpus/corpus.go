@@ -11,7 +11,7 @@ import (
 )
 
 // File returns the path of a file of the corpus. It skips the test if there is no corpus, except in CI.
-func File(t *testing.T, name string) string {
+func File(t testing.TB, name string) string {
 	t.Helper()
 	_, self, _, _ := runtime.Caller(0)
 	path := filepath.Join(cmp.Or(os.Getenv("DAVIT_CORPUS"), filepath.Join(self, "../../../../shared/corpus")), name)
@@ -22,7 +22,7 @@ func File(t *testing.T, name string) string {
 }
 
 // Unpack extracts "bundles" or "catalogs", or only the named directories of them, and returns where.
-func Unpack(t *testing.T, archive string, only ...string) string {
+func Unpack(t testing.TB, archive string, only ...string) string {
 	t.Helper()
 	path, dir := File(t, archive+".tar.gz"), t.TempDir()
 	arguments := []string{"-C", dir, "-xzf", path, "--no-anchored"}
