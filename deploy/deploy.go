@@ -69,6 +69,6 @@ func Write(out io.Writer, values Values) error {
 	if values.CRDsOnly {
 		return nil
 	}
-	values.Args = append([]string{"serve", "--namespace=" + values.Namespace}, values.Args...)
+	values.Args = append([]string{"serve", "--namespace=" + values.Namespace, "--image=" + values.Image}, values.Args...)
 	return manifests.Execute(out, values)
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/blang/semver/v4"
 	. "github.com/onsi/gomega"
 
 	"davit.dev/davit/internal/catalog"
@@ -98,4 +99,20 @@ func TestRealCatalogsLoad(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Each of these is found in a published catalog.
+func TestAnOddCatalogLoads(t *testing.T) {
+	entry := func(name, version, extra string) string {
+		return `{"schema": "olm.bundle", "package": "a", "name": "` + name + `", "image": "example.com/a", "relatedImages": [{"name": "", "image": ""}],
+			"properties": [{"type": "olm.package", "value": {"packageName": "a", "version": "` + version + `"}}` + extra + `]}`
+	}
+	index, err := load(map[string]string{"a.json": `{"schema": "olm.package", "name": "a", "defaultChannel": "c", "icon": {"base64data": "", "mediatype": ""}}
+		{"schema": "olm.channel", "package": "a", "name": "c", "entries": [{"name": "first", "replaces": "absent"},
+			{"name": "second", "replaces": "first", "skips": ["gone"], "skipRange": ">=2.1.x <2.2.1"}]}` +
+		entry("first", "3.0.0", "") + entry("second", "3.0.0+rebuild", `, {"type": "olm.maxOpenShiftVersion", "value": 4.18}`)})
+	g := NewWithT(t)
+	g.Expect(err).NotTo(HaveOccurred())
+	g.Expect(index.Package("a").Err).NotTo(HaveOccurred())
+	g.Expect(index.Package("a").Channel("c").Order[0].Succeeds("other", semver.MustParse("2.1.7"))).To(BeTrue())
 }

@@ -188,7 +188,6 @@ func (b *Bundle) embed(value []byte) error {
 	return nil
 }
 
-// addObject stores a manifest. The CSV goes first, where Display finds it.
 func (b *Bundle) addObject(object []byte) error {
 	stored, err := b.spool.write(object)
 	if err != nil {
@@ -199,10 +198,8 @@ func (b *Bundle) addObject(object []byte) error {
 		Spec kubeVersioned `json:"spec"`
 	}
 	if decode(object, &head) == nil && head.Kind == naming.CSVKind {
-		b.MinKubeVersion, b.embedsCSV = head.Spec.MinKubeVersion, true
-		b.objects = append([]blob{stored}, b.objects...)
-	} else {
-		b.objects = append(b.objects, stored)
+		b.MinKubeVersion, b.csv = head.Spec.MinKubeVersion, stored
 	}
+	b.objects = append(b.objects, stored)
 	return nil
 }

@@ -17,8 +17,8 @@ type About struct {
 // Display returns the CSV that describes a bundle to people, or nil if the catalog has none.
 func (p *Package) Display(b *Bundle) (*v1alpha1.ClusterServiceVersion, error) {
 	csv := &v1alpha1.ClusterServiceVersion{}
-	if b.embedsCSV {
-		return csv, p.load(b.objects[0], csv)
+	if b.csv.length > 0 {
+		return csv, p.load(b.csv, csv)
 	}
 	if b.csvMetadata.length == 0 {
 		return nil, nil
@@ -31,7 +31,7 @@ func (p *Package) Display(b *Bundle) (*v1alpha1.ClusterServiceVersion, error) {
 	var about About
 	err := errors.Join(p.load(b.csvMetadata, &csv.Spec, &renamed), p.load(b.relatedImages, &csv.Spec.RelatedImages), p.load(p.about, &about))
 	csv.Name, csv.Annotations, csv.Labels = b.Name, renamed.Annotations, renamed.Labels
-	csv.Spec.CustomResourceDefinitions = renamed.CRDDescriptions
+	csv.Spec.CustomResourceDefinitions, csv.Spec.Annotations, csv.Spec.Labels = renamed.CRDDescriptions, nil, nil
 	csv.Spec.Version = version.OperatorVersion{Version: b.Version}
 	if csv.Spec.Description == "" {
 		csv.Spec.Description = about.Description

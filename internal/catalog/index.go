@@ -69,7 +69,7 @@ type Bundle struct {
 
 	spool         *spool
 	objects       []blob
-	embedsCSV     bool
+	csv           blob
 	csvMetadata   blob
 	relatedImages blob
 }

@@ -91,6 +91,8 @@ func (d *draft) link(channel *Channel, listed sets.Set[string]) error {
 	return channel.order()
 }
 
+var errStranded = errors.New("no upgrade leads to the head")
+
 // order finds the head and follows its replaces chain.
 func (c *Channel) order() error {
 	entries := map[string]*Entry{}
@@ -113,7 +115,7 @@ func (c *Channel) order() error {
 		c.Order = append(c.Order, entry)
 	}
 	if stranded := sets.List(sets.KeySet(entries).Difference(skipped).Difference(reached)); len(stranded) > 0 {
-		return fmt.Errorf("no upgrade leads from %s to the head", strings.Join(stranded, ", "))
+		return fmt.Errorf("%w from %s", errStranded, strings.Join(stranded, ", "))
 	}
 	return nil
 }

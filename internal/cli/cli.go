@@ -4,6 +4,8 @@ package cli
 import (
 	"log/slog"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -19,7 +21,7 @@ import (
 // New returns the root command.
 func New() *cobra.Command {
 	root := &cobra.Command{Use: "davit", Short: "Davit installs, upgrades and removes Kubernetes operators", SilenceUsage: true}
-	root.AddCommand(serveCommand(), manifestsCommand())
+	root.AddCommand(serveCommand(), manifestsCommand(), handoverCommand())
 	return root
 }
 
@@ -30,6 +32,9 @@ func settings(options *serve.Options) *pflag.FlagSet {
 	flags.StringToStringVar(&options.Registries.Mirrors, "mirror", nil, "pull from another registry, as REGISTRY=MIRROR; * stands for every registry")
 	flags.StringSliceVar(&options.Registries.PlainHTTP, "plain-http", nil, "registries, as HOST:PORT, to speak to without TLS")
 	flags.StringSliceVar(&options.ProtectedNamespaces, "protectedCopiedCSVNamespaces", nil, "namespaces that keep their copied CSVs when OLMConfig disables copying")
+	flags.StringSliceVar(&options.Registries.Allowed, "allowed-registries", nil, "the only registries, or repository prefixes, that catalogs and bundles may come from")
+	flags.BoolVar(&options.NodeRouteOnly, "node-route-only", false, "pull every image through a pod, so that admission and the nodes' policy apply")
+	flags.Int64Var(&options.CacheMiB, "cache-size", 1024, "MiB of image layers to keep on disk")
 	return flags
 }
 
@@ -60,6 +65,9 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&options.Namespace, "namespace", deploy.DefaultNamespace, "Davit's own namespace")
 	flags.StringVar(&options.MetricsAddress, "metrics-address", ":8080", "where /metrics and /healthz are served; :8443 with --tls-cert")
 	flags.StringVar(&options.PackagesAddress, "packages-address", ":5443", "where the PackageManifest API is served")
+	flags.StringVar(&options.RegistryHost, "registry-host", "", "the address on which catalogs are served over gRPC (default: all)")
+	flags.StringVar(&options.Image, "image", "", "Davit's own image, without which no image can be pulled through a node")
+	flags.StringVar(&options.CacheDir, "cache-dir", filepath.Join(os.TempDir(), "davit-layers"), "where image layers are kept")
 	flags.StringVar(&options.TLSCert, "tls-cert", "", "serve metrics over TLS with this certificate, to authorized clients only")
 	flags.StringVar(&options.TLSKey, "tls-key", "", "the key of --tls-cert")
 	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
@@ -78,7 +86,7 @@ func manifestsCommand() *cobra.Command {
 				if flag.Changed {
 					// Lists and maps print in brackets, around the form that they parse.
 					value := flag.Value.String()
-					if flag.Value.Type() != "string" {
+					if kind := flag.Value.Type(); kind != "string" && strings.HasPrefix(kind, "string") {
 						value = value[1 : len(value)-1]
 					}
 					values.Args = append(values.Args, "--"+flag.Name+"="+value)

@@ -123,12 +123,13 @@ func (l *Library) unpack(ctx context.Context, request Request) (*bundle.Bundle, 
 	if err != nil {
 		return nil, err
 	}
+	defer found.Close()
 	var unpacked *bundle.Bundle
 	err = found.Read("/", bundleLimits, func(files fs.FS) error {
 		if unpacked, err = bundle.Read(files); err != nil {
 			return fmt.Errorf("reading %s: %w", request.Reference, err)
 		}
-		unpacked.Image = found.Pinned
+		unpacked.Image = found.Pinned()
 		return nil
 	})
 	return unpacked, err

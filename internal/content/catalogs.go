@@ -6,37 +6,28 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"davit.dev/davit/internal/catalog"
-	"davit.dev/davit/internal/image"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/metrics"
 	"davit.dev/davit/internal/naming"
 )
 
-// ConfigsLabel is the image label that names the directory of a file-based catalog.
-const ConfigsLabel = "operators.operatorframework.io.index.configs.v1"
-
 const (
-	catalogTimeout = 15 * time.Minute
-	firstRetry     = 500 * time.Millisecond
-	maxRetry       = 30 * time.Second
+	firstRetry = 500 * time.Millisecond
+	maxRetry   = 30 * time.Second
 	// minPoll keeps a tenant's polling interval from flooding a registry.
 	minPoll = time.Second
 )
-
-var catalogLimits = image.Limits{Bytes: 8 << 30, Files: 500_000}
 
 // ErrLoading says that an answer is on its way.
 var ErrLoading = errors.New("it is being read")
@@ -56,8 +47,8 @@ type State struct {
 	Connected, Polled time.Time
 	// ConfigMap is the metadata of the ConfigMap that Index came from.
 	ConfigMap *kube.Metadata
-
-	version string
+	// Server is the image that must run as a pod for the catalog to be read, if any.
+	Server string
 }
 
 // Library holds the content of every catalog, and fetches bundles.
@@ -66,7 +57,7 @@ type Library struct {
 	GlobalNamespace string
 
 	cluster *kube.Cluster
-	puller  *image.Puller
+	routes  Routes
 	metrics *metrics.Metrics
 	loop    kube.Loop
 
@@ -86,9 +77,9 @@ type follower struct {
 }
 
 // NewLibrary starts reading catalogs once the manager runs, on every replica.
-func NewLibrary(mgr manager.Manager, cluster *kube.Cluster, puller *image.Puller, m *metrics.Metrics, globalNamespace string) (*Library, error) {
+func NewLibrary(mgr manager.Manager, cluster *kube.Cluster, routes Routes, m *metrics.Metrics, globalNamespace string) (*Library, error) {
 	l := &Library{
-		GlobalNamespace: globalNamespace, cluster: cluster, puller: puller, metrics: m, loop: kube.Loop{Name: "catalog-content", Everywhere: true},
+		GlobalNamespace: globalNamespace, cluster: cluster, routes: routes, metrics: m, loop: kube.Loop{Name: "catalog-content", Everywhere: true},
 		followers: map[kube.Key]*follower{}, fetches: map[fetchKey]*fetch{},
 	}
 	if err := l.loop.Register(mgr, l.reconcile); err != nil {
@@ -103,6 +94,10 @@ func NewLibrary(mgr manager.Manager, cluster *kube.Cluster, puller *image.Puller
 		store.OnPassing(changed)
 		store.OnEach(func(object *kube.Metadata) { changed(client.ObjectKeyFromObject(object)) })
 	}
+	// A catalog's own pod has become ready, or has been replaced.
+	cluster.Deployments.OnEach(func(server *appsv1.Deployment) {
+		l.poke(client.ObjectKeyFromObject(server), func(source *Source, _ string) bool { return naming.References(server, source.UID) })
+	})
 	return l, nil
 }
 
@@ -193,13 +188,15 @@ func (l *Library) poke(changed kube.Key, uses func(*Source, string) bool) {
 }
 
 func (l *Library) follow(ctx context.Context, source *Source, f *follower, state State) {
+	r := &reader{Library: l, source: source, state: state}
+	defer r.disconnect()
 	for retry := firstRetry; ; {
-		state.Err = l.read(ctx, source, &state)
+		r.state.Err = r.read(ctx)
 		if ctx.Err() != nil {
 			return
 		}
 		l.mutex.Lock()
-		f.state = state
+		f.state = r.state
 		l.mutex.Unlock()
 		for _, changed := range l.listeners {
 			changed(client.ObjectKeyFromObject(source))
@@ -208,7 +205,11 @@ func (l *Library) follow(ctx context.Context, source *Source, f *follower, state
 		if interval := pollInterval(source); interval > 0 {
 			poll = time.After(interval)
 		}
-		if state.Err == nil {
+		var stale <-chan struct{}
+		if r.server != nil && r.state.Err == nil {
+			stale = r.server.stale
+		}
+		if r.state.Err == nil {
 			retry = firstRetry
 		} else if Invalid(source) == nil {
 			again, retry = time.After(retry), min(2*retry, maxRetry)
@@ -216,7 +217,8 @@ func (l *Library) follow(ctx context.Context, source *Source, f *follower, state
 		select {
 		case <-ctx.Done():
 			return
-		case state.Polled = <-poll:
+		case r.state.Polled = <-poll:
+		case <-stale:
 		case <-again:
 		case <-f.poke:
 		}
@@ -243,95 +245,4 @@ func Invalid(source *Source) error {
 // FromConfigMap reports whether a source's content is in a ConfigMap.
 func FromConfigMap(source *Source) bool {
 	return source.Spec.SourceType == v1alpha1.SourceTypeConfigmap || source.Spec.SourceType == v1alpha1.SourceTypeInternal
-}
-
-// read updates state if the content has changed.
-func (l *Library) read(ctx context.Context, source *Source, state *State) error {
-	if err := Invalid(source); err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, catalogTimeout)
-	defer cancel()
-	open := l.openImage
-	if FromConfigMap(source) {
-		open = l.openConfigMap
-	}
-	found, err := open(ctx, source)
-	if err != nil || found.version == state.version {
-		return err
-	}
-	l.metrics.Count(source.UID)
-	index, err := found.index()
-	if err != nil {
-		return err
-	}
-	*state = State{Index: index, Current: true, Connected: time.Now(), Polled: state.Polled, ConfigMap: found.configMap, version: found.version}
-	return nil
-}
-
-// opened is content that has been found and not yet read.
-type opened struct {
-	version   string
-	configMap *kube.Metadata
-	index     func() (*catalog.Index, error)
-}
-
-func (l *Library) openConfigMap(ctx context.Context, source *Source) (opened, error) {
-	configMap := &corev1.ConfigMap{}
-	if err := l.cluster.Reader.Get(ctx, kube.Key{Namespace: source.Namespace, Name: source.Spec.ConfigMap}, configMap); err != nil {
-		return opened{}, err
-	}
-	metadata := l.cluster.Reference(configMap)
-	metadata.ResourceVersion, metadata.OwnerReferences = configMap.ResourceVersion, configMap.OwnerReferences
-	return opened{
-		version: configMap.ResourceVersion, configMap: metadata,
-		index: func() (*catalog.Index, error) { return catalog.FromConfigMap(configMap.Data) },
-	}, nil
-}
-
-func (l *Library) openImage(ctx context.Context, source *Source) (opened, error) {
-	if source.Spec.Address != "" {
-		return opened{}, errors.New("spec.address is not supported; name a file-based catalog in spec.image")
-	}
-	found, err := l.open(ctx, source, source.Spec.Image)
-	if err != nil {
-		return opened{}, err
-	}
-	return opened{version: found.Pinned, index: func() (index *catalog.Index, err error) {
-		dir := configsDir(source)
-		if dir == "" {
-			if dir, err = found.Label(ConfigsLabel); err != nil {
-				return nil, err
-			}
-		}
-		if dir == "" {
-			return nil, fmt.Errorf("%s is no file-based catalog: it lacks the label %s", source.Spec.Image, ConfigsLabel)
-		}
-		err = found.Read(dir, catalogLimits, func(files fs.FS) (err error) {
-			index, err = catalog.FromFiles(files)
-			return err
-		})
-		return index, err
-	}}, nil
-}
-
-// open finds an image with a source's own credentials. The source may be nil.
-func (l *Library) open(ctx context.Context, source *Source, reference string) (*image.Image, error) {
-	credentials := image.Credentials{}
-	if source != nil {
-		for _, name := range source.Spec.Secrets {
-			secret := &corev1.Secret{}
-			err := l.cluster.Reader.Get(ctx, kube.Key{Namespace: source.Namespace, Name: name}, secret)
-			if name == "" || apierrors.IsNotFound(err) {
-				continue // As the kubelet does: the image may need no secret.
-			}
-			if err == nil {
-				err = credentials.Add(secret)
-			}
-			if err != nil {
-				return nil, err
-			}
-		}
-	}
-	return l.puller.Open(ctx, reference, credentials)
 }

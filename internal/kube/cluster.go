@@ -13,6 +13,7 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -45,6 +46,9 @@ var (
 	CSVKind   = v1alpha1.SchemeGroupVersion.WithKind(naming.CSVKind)
 	proxyKind = schema.GroupVersionKind{Group: "config.openshift.io", Version: "v1", Kind: "Proxy"}
 )
+
+// OwnService is the Service of Davit's pods.
+const OwnService = "davit-packages"
 
 // RecordLabel marks the ConfigMaps in Davit's namespace that record installs.
 const RecordLabel = "davit.dev/record"
@@ -87,9 +91,13 @@ type Cluster struct {
 	// These hold only what is owned by a CSV or part of an Operator.
 	Secrets, ConfigMaps *Store[*Metadata]
 	Records             *Store[*corev1.ConfigMap]
+	// OwnEndpoints are those of Davit's pods, and CatalogEndpoints lead catalogs' Services to them.
+	OwnEndpoints, CatalogEndpoints *Store[*discoveryv1.EndpointSlice]
 	// Proxies is nil on a cluster without OpenShift's Proxy API.
 	Proxies *Store[*unstructured.Unstructured]
 
+	config    *rest.Config
+	clientset kubernetes.Interface
 	client    client.WithWatch
 	informers []cache.SharedIndexInformer
 	stores    map[schema.GroupKind][]watched
@@ -112,7 +120,7 @@ func Connect(ctx context.Context, config *rest.Config, namespace string) (*Clust
 		return nil, err
 	}
 	c := &Cluster{
-		Namespace: namespace, Reader: direct, client: direct, stores: map[schema.GroupKind][]watched{},
+		Namespace: namespace, Reader: direct, client: direct, config: config, clientset: clientset, stores: map[schema.GroupKind][]watched{},
 		Discovery: &Discovery{client: clientset.Discovery()}, Events: newEvents(ctx, clientset),
 	}
 	if served, err := c.Serves(ctx, CSVKind); err != nil {
@@ -159,6 +167,8 @@ func (c *Cluster) watchKubernetes() {
 	managed.fields, managed.matches = "type="+string(corev1.SecretTypeTLS), isCertificate
 	c.Certificates = newStore(c, &corev1.Secret{}, managed)
 	c.Records = newStore(c, &corev1.ConfigMap{}, selection{namespace: c.Namespace, labels: RecordLabel})
+	c.OwnEndpoints = newStore(c, &discoveryv1.EndpointSlice{}, selection{namespace: c.Namespace, labels: discoveryv1.LabelServiceName + "=" + OwnService})
+	c.CatalogEndpoints = newStore(c, &discoveryv1.EndpointSlice{}, selection{labels: discoveryv1.LabelManagedBy + "=davit.dev"})
 
 	related := selection{keep: func(o client.Object) bool { return len(naming.ComponentLabels(o))+len(naming.OwnersOf(o)) > 0 }}
 	c.Secrets = newStore(c, metadataOf(corev1.SchemeGroupVersion.WithKind("Secret")), related)

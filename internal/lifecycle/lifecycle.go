@@ -77,7 +77,7 @@ func Run(start State, facts Facts, install func() Facts) []State {
 			continue
 		}
 		// A retry that fails as before has nothing to report.
-		if len(path) == 0 || next.Phase == olm.CSVPhaseFailed && next.Phase == start.Phase && next.Reason == start.Reason {
+		if len(path) == 0 || next.Phase == olm.CSVPhaseFailed && start.Phase == olm.CSVPhaseFailed && next.Reason == start.Reason {
 			if next == start {
 				return nil
 			}

@@ -24,6 +24,7 @@ const (
 	WebhookHash     = "olm.webhook-description-hash"
 	CAHash          = "olmcahash"
 	Properties      = "operatorframework.io/properties"
+	CatalogLabel    = "olm.catalogSource"
 	GeneratedBy     = "olm.generated-by"
 	ComponentPrefix = "operators.coreos.com/"
 	AlongsidePrefix = "operatorframework.io/installed-alongside-"

@@ -110,7 +110,7 @@ func Status(namespace string, choices []*resolve.Choice, bundles []*bundle.Bundl
 	}
 	rank := map[string]int{naming.CSVKind: -2, bundle.CRDKind: -1}
 	slices.SortStableFunc(inline, func(a, b *v1alpha1.Step) int { return rank[a.Resource.Kind] - rank[b.Resource.Kind] })
-	status.Plan, status.CatalogSources = append(inline, referenced...), sets.List(catalogs)
+	status.Plan, status.CatalogSources = slices.Concat(inline, referenced), sets.List(catalogs)
 	return status, nil
 }
 

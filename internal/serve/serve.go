@@ -31,6 +31,7 @@ import (
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/metrics"
 	"davit.dev/davit/internal/server/packagemanifest"
+	"davit.dev/davit/internal/server/registry"
 )
 
 // Options are the settings of "davit serve".
@@ -40,6 +41,14 @@ type Options struct {
 	// Namespace is Davit's own, and GlobalCatalogNamespace holds the catalogs that all namespaces see.
 	Namespace, GlobalCatalogNamespace string
 	Registries                        image.Registries
+	// Image is Davit's own, for the route through a node, and NodeRouteOnly forbids any other route.
+	Image         string
+	NodeRouteOnly bool
+	// CacheDir holds up to CacheMiB of image layers.
+	CacheDir string
+	CacheMiB int64
+	// RegistryHost is the address on which catalogs are served. Empty means all.
+	RegistryHost string
 	// ProtectedNamespaces keep their copied CSVs when OLMConfig disables copying.
 	ProtectedNamespaces []string
 	// MetricsAddress serves /metrics and /healthz, over TLS if a certificate is given.
@@ -77,7 +86,8 @@ func Run(ctx context.Context, options Options) error {
 	m := metrics.New(cluster)
 	runtimemetrics.Registry.MustRegister(m)
 	defer runtimemetrics.Registry.Unregister(m)
-	library, err := content.NewLibrary(mgr, cluster, image.NewPuller(options.Registries), m, options.GlobalCatalogNamespace)
+	puller := image.NewPuller(options.Registries, &image.Cache{Dir: options.CacheDir, MaxBytes: options.CacheMiB << 20})
+	library, err := content.NewLibrary(mgr, cluster, content.Routes{Puller: puller, Helper: options.Image, NodeOnly: options.NodeRouteOnly}, m, options.GlobalCatalogNamespace)
 	if err != nil {
 		return err
 	}
@@ -92,6 +102,7 @@ func Run(ctx context.Context, options Options) error {
 		operatorcondition.Register(mgr, cluster),
 		operator.Register(mgr, cluster),
 		packages.Register(mgr),
+		registry.Register(mgr, cluster, library, options.RegistryHost),
 	)
 	if err != nil {
 		return err

@@ -141,6 +141,7 @@ func (c *ControlPlane) install(ctx context.Context) error {
 	}
 	c.Davit.Namespace, c.Davit.GlobalCatalogNamespace = deploy.DefaultNamespace, deploy.DefaultNamespace
 	c.Davit.PackagesAddress, c.Davit.MetricsAddress = "127.0.0.1:"+strconv.Itoa(packagesPort), "127.0.0.1:"+strconv.Itoa(metricsPort)
+	c.Davit.RegistryHost, c.Davit.CacheDir, c.Davit.CacheMiB = "127.0.0.1", filepath.Join(c.Dir, "layers"), 64
 	c.Davit.Registries = image.Registries{Mirrors: map[string]string{"*": string(c.Registry)}, PlainHTTP: []string{string(c.Registry)}}
 	for _, document := range documents {
 		object := &unstructured.Unstructured{}

@@ -105,7 +105,7 @@ func startNodeAndDavit(ctx context.Context, plane *controlplane.ControlPlane) er
 		plane.Run("kwok", "--kubeconfig", plane.Kubeconfig, "--config", config, "--manage-all-nodes"),
 		plane.Run("kube-scheduler", "--kubeconfig", plane.Kubeconfig, "--leader-elect=false", "--secure-port=0"),
 		plane.Run("bin/davit", "serve", "--kubeconfig", davit.Kubeconfig, "--mirror", "*="+string(plane.Registry), "--plain-http", string(plane.Registry),
-			"--metrics-address", davit.MetricsAddress, "--packages-address", davit.PackagesAddress),
+			"--metrics-address", davit.MetricsAddress, "--packages-address", davit.PackagesAddress, "--registry-host", davit.RegistryHost, "--cache-dir", davit.CacheDir),
 	)
 }
 

@@ -15,7 +15,7 @@ import (
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/catalog"
-	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/image"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/samples"
 )
@@ -91,7 +91,7 @@ func (l *Listing) Add(files Files) (string, error) {
 		return "", err
 	}
 	csv := read.CSV
-	image := fmt.Sprintf("%s/%s-bundle:%s", l.Repository, pkg, csv.Spec.Version)
+	reference := fmt.Sprintf("%s/%s-bundle:%s", l.Repository, pkg, csv.Spec.Version)
 	properties = append(slices.Concat(properties, declared), bundle.NewProperty(bundle.TypeCSVMetadata, map[string]any{
 		"displayName": csv.Spec.DisplayName, "description": csv.Spec.Description, "provider": csv.Spec.Provider, "installModes": csv.Spec.InstallModes,
 		"crdDescriptions": csv.Spec.CustomResourceDefinitions, "minKubeVersion": csv.Spec.MinKubeVersion,
@@ -100,8 +100,8 @@ func (l *Listing) Add(files Files) (string, error) {
 		l.entries, l.bundles = map[string][]*catalog.Entry{}, map[string][]any{}
 	}
 	l.entries[pkg] = append(l.entries[pkg], &catalog.Entry{Name: csv.Name, Replaces: csv.Spec.Replaces, Skips: csv.Spec.Skips, SkipRange: csv.Annotations["olm.skipRange"]})
-	l.bundles[pkg] = append(l.bundles[pkg], map[string]any{"schema": catalog.SchemaBundle, "package": pkg, "name": csv.Name, "image": image, "properties": properties})
-	return image, nil
+	l.bundles[pkg] = append(l.bundles[pkg], map[string]any{"schema": catalog.SchemaBundle, "package": pkg, "name": csv.Name, "image": reference, "properties": properties})
+	return reference, nil
 }
 
 // Files are the catalog's, one for each package. Extra fields go on each olm.package.
@@ -134,11 +134,11 @@ func YAMLDocument(value any) ([]byte, error) {
 func (r Registry) Catalog(ctx context.Context, reference string, bundles ...Files) error {
 	listing := Listing{Repository: path.Dir(reference)}
 	for _, files := range bundles {
-		image, err := listing.Add(files)
+		located, err := listing.Add(files)
 		if err != nil {
 			return err
 		}
-		if err := r.Bundle(ctx, image, files); err != nil {
+		if err := r.Bundle(ctx, located, files); err != nil {
 			return err
 		}
 	}
@@ -157,7 +157,7 @@ func (r Registry) Bundle(ctx context.Context, reference string, files Files) err
 
 // CatalogFiles pushes the files of a file-based catalog as an image.
 func (r Registry) CatalogFiles(ctx context.Context, reference string, files Files) error {
-	_, err := r.Push(ctx, reference, files.Under("configs"), oci.Config{Labels: map[string]string{content.ConfigsLabel: "/configs"}})
+	_, err := r.Push(ctx, reference, files.Under("configs"), oci.Config{Labels: map[string]string{image.ConfigsLabel: "/configs"}})
 	return err
 }
 

@@ -2,11 +2,14 @@
 package catalogsource
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -17,12 +20,16 @@ import (
 	"davit.dev/davit/internal/content"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/registryapi"
+	"davit.dev/davit/internal/render"
 )
 
 type controller struct {
 	*kube.Cluster
 	library *content.Library
 	loop    kube.Loop
+	// assigning keeps two catalogs from taking one port.
+	assigning sync.Mutex
 }
 
 // Register adds the controller to a manager.
@@ -30,6 +37,7 @@ func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Libra
 	c := &controller{Cluster: cluster, library: library, loop: kube.Loop{Name: "catalogsource", Workers: 2}}
 	c.Catalogs.Untyped().OnEach(c.loop.WakeFor)
 	library.OnChange(c.loop.Wake)
+	c.watchServing()
 	return c.loop.Register(mgr, c.reconcile)
 }
 
@@ -38,7 +46,15 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 	if source == nil {
 		return nil
 	}
+	source, conditions, err := c.fillTemplate(ctx, source)
+	if err != nil {
+		return err
+	}
 	state := c.library.State(source)
+	unserved := c.serve(ctx, source, state)
+	if kube.Passing(unserved) {
+		return unserved
+	}
 	if errors.Is(state.Err, content.ErrLoading) && state.Index == nil && source.Status.GRPCConnectionState != nil {
 		return nil // Davit has restarted, and what it last reported is still the best guess.
 	}
@@ -50,11 +66,13 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 		return err
 	}
 	status := report(source, state, time.Now())
-	if kube.Same(status, source.Status) {
-		return nil
+	if status.Conditions = conditions; unserved != nil && status.Message == "" {
+		status.Reason, status.Message = v1alpha1.CatalogSourceRegistryServerError, unserved.Error()
 	}
-	_, err := c.SetStatus(ctx, source, status)
-	return err
+	if !kube.Same(status, source.Status) {
+		_, err = c.SetStatus(ctx, source, status)
+	}
+	return cmp.Or(err, unserved)
 }
 
 func report(source *content.Source, state content.State, now time.Time) *v1alpha1.CatalogSourceStatus {
@@ -65,15 +83,18 @@ func report(source *content.Source, state content.State, now time.Time) *v1alpha
 		return status
 	}
 	if status.RegistryServiceStatus == nil {
-		status.RegistryServiceStatus = &v1alpha1.RegistryServiceStatus{
-			Protocol: "grpc", ServiceName: strings.ReplaceAll(source.Name, ".", "-"), ServiceNamespace: source.Namespace, Port: "50051", CreatedAt: metav1.NewTime(now),
-		}
+		status.RegistryServiceStatus = &v1alpha1.RegistryServiceStatus{Protocol: "grpc", CreatedAt: metav1.NewTime(now)}
+	}
+	service := status.RegistryServiceStatus
+	service.ServiceName, service.ServiceNamespace, service.Port = render.CatalogServiceName(source), source.Namespace, strconv.Itoa(registryapi.Port)
+	if source.Spec.Address != "" && source.Spec.Image == "" {
+		service.ServiceName, service.ServiceNamespace, service.Port = "", "", ""
 	}
 	if status.GRPCConnectionState == nil {
 		status.GRPCConnectionState = &v1alpha1.GRPCConnectionState{}
 	}
 	connection := status.GRPCConnectionState
-	connection.Address = status.RegistryServiceStatus.Address()
+	connection.Address = cmp.Or(source.Spec.Address, content.ServiceAddress(source))
 	switch {
 	case state.Current:
 		connection.LastObservedState, connection.LastConnectTime = "READY", metav1.NewTime(state.Connected)
@@ -123,10 +144,11 @@ func problem(source *content.Source, state content.State) (v1alpha1.ConditionRea
 	if source.Poll() && source.Spec.UpdateStrategy.ParsingError != "" {
 		return v1alpha1.CatalogSourceIntervalInvalidError, source.Spec.UpdateStrategy.ParsingError
 	}
-	return "", invalidPackages(state.Index)
+	return "", invalidPackages(state.Index, source.Spec.Address == "")
 }
 
-func invalidPackages(index *catalog.Index) string {
+// invalidPackages names them only if their names did not come from an address that a tenant gave.
+func invalidPackages(index *catalog.Index, named bool) string {
 	if index == nil {
 		return ""
 	}
@@ -135,6 +157,9 @@ func invalidPackages(index *catalog.Index) string {
 		if pkg.Err != nil {
 			faults = append(faults, fmt.Sprintf("package %q is invalid: %v", pkg.Name, pkg.Err))
 		}
+	}
+	if !named && len(faults) > 0 {
+		return fmt.Sprintf("%d packages are invalid", len(faults))
 	}
 	const shown = 5
 	if len(faults) > shown {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -46,6 +47,8 @@ func (r *run) load(ctx context.Context) error {
 		if !plan.Installable.Has(it.kind()) {
 			step.Status = v1alpha1.StepStatusUnsupportedResource
 			return fmt.Errorf("%w: a bundle cannot install %s %s", errLasting, it.kind(), step.Resource.Name)
+		} else if it.kind() == "Secret" {
+			err = r.fromGlobalSecret(ctx, it)
 		} else if reference := plan.ReferenceIn(step); reference != nil {
 			err = r.fromBundle(ctx, it, reference, rendered)
 		} else {
@@ -60,10 +63,31 @@ func (r *run) load(ctx context.Context) error {
 				return fmt.Errorf("%w: %s: %w", errLasting, step.Resource.Name, err)
 			}
 			csvs[step.Resolving].Namespace = r.plan.Namespace
+			if err := r.rivalOwner(csvs[step.Resolving]); err != nil {
+				return err
+			}
 		}
 	}
 	for _, it := range r.items {
 		it.csv = csvs[it.step.Resolving]
+	}
+	return nil
+}
+
+// fromGlobalSecret is for a step that copies a Secret of the global catalog namespace. It is read with the group's rights.
+func (r *run) fromGlobalSecret(ctx context.Context, it *item) error {
+	it.object = kube.Empty(corev1.SchemeGroupVersion.WithKind("Secret"))
+	return r.Reader.Get(r.scoped(ctx), kube.Key{Namespace: r.library.GlobalNamespace, Name: it.step.Resource.Name}, it.object)
+}
+
+// rivalOwner refuses a CSV that the plan's spec does not name, if another CSV owns one of its CRDs.
+func (r *run) rivalOwner(csv *kube.CSV) error {
+	for _, other := range r.Originals(r.plan.Namespace) {
+		for _, crd := range csv.Spec.CustomResourceDefinitions.Owned {
+			if other.Name != csv.Name && other.OwnsCRD(crd.Name) && !slices.Contains(r.plan.Spec.ClusterServiceVersionNames, csv.Name) {
+				return lasting{fmt.Errorf("%s would own CRD %s, which %s owns", csv.Name, crd.Name, other.Name)}
+			}
+		}
 	}
 	return nil
 }

@@ -37,7 +37,7 @@ func (r *run) write(ctx context.Context, it *item) (created bool, err error) {
 	}
 	var adjust []apply.Adjust
 	switch {
-	case it.kind() == naming.CSVKind, it.kind() == v1alpha1.SubscriptionKind:
+	case it.kind() == naming.CSVKind, it.kind() == v1alpha1.SubscriptionKind, it.kind() == "Secret":
 		return r.createOnce(ctx, object)
 	case it.kind() == bundle.CRDKind:
 		result, err := apply.Ensure(ctx, r.Cluster, object, r.fitCRD(it))
@@ -101,7 +101,7 @@ func (r *run) prepare(it *item) (*unstructured.Unstructured, tie, error) {
 	case kind == v1alpha1.SubscriptionKind:
 		object.SetAnnotations(naming.Merge(source.GetAnnotations(), map[string]string{naming.GeneratedBy: r.plan.Name}))
 		tie = untied
-	case kind == bundle.CRDKind, !namespaced && naming.OwnerOf(source) == owner, it.csv == nil && r.Original(r.plan.Namespace, it.step.Resolving) == nil:
+	case kind == bundle.CRDKind, kind == "Secret", !namespaced && naming.OwnerOf(source) == owner, it.csv == nil && r.Original(r.plan.Namespace, it.step.Resolving) == nil:
 		tie = untied
 	case slices.ContainsFunc(source.GetOwnerReferences(), isCSV) && namespaced:
 		tie = byReference

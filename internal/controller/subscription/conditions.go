@@ -136,6 +136,8 @@ func (p *pass) setUnpacking(s *subscription) {
 	reason := string(v1alpha1.SubscriptionBundleUnpackFailed)
 	if errors.Is(s.unpacking, bundle.ErrIncompleteCSV) {
 		reason = "ErrorPreventedUnpacking"
+	} else if errors.Is(s.unpacking, errPlanRefused) {
+		reason = "EnsureInstallPlanFailed"
 	}
 	s.flag(v1alpha1.SubscriptionBundleUnpackFailed, s.unpacking != nil && !loading, reason, fmt.Sprint("Bundle unpacking failed - ", s.unpacking))
 }

@@ -14,6 +14,7 @@ import (
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/resolve"
@@ -25,6 +26,8 @@ const (
 	// recheckFailed is how often the bundles of a failed plan are looked at for a correction under the same tag.
 	recheckFailed = 30 * time.Second
 )
+
+var errPlanRefused = errors.New("the InstallPlan cannot be written")
 
 // ensurePlan gives a group of choices its one plan, and points its Subscriptions at it.
 func (p *pass) ensurePlan(ctx context.Context, group *resolve.Group) error {
@@ -45,6 +48,11 @@ func (p *pass) ensurePlan(ctx context.Context, group *resolve.Group) error {
 			return nil
 		}
 		if existing, err = p.write(ctx, existing, group, status); err != nil {
+			for _, name := range group.Wants {
+				if !kube.Passing(err) {
+					p.named(name).unpacking = fmt.Errorf("%w: %w", errPlanRefused, err)
+				}
+			}
 			return err
 		}
 	}

@@ -77,6 +77,7 @@ func manifestOf(source *v1alpha1.CatalogSource, pkg *catalog.Package) (*PackageM
 		}
 	}
 	return &PackageManifest{
+		pkg:        pkg,
 		ObjectMeta: metav1.ObjectMeta{Name: pkg.Name, Namespace: source.Namespace, Labels: labels, CreationTimestamp: source.CreationTimestamp},
 		Status: Status{
 			CatalogSource: source.Name, CatalogSourceNamespace: source.Namespace,
@@ -149,6 +150,6 @@ func describe(csv *v1alpha1.ClusterServiceVersion) description {
 		DisplayName: spec.DisplayName, Version: spec.Version.String(), Provider: link(spec.Provider), Annotations: csv.Annotations, Keywords: spec.Keywords,
 		Links: spec.Links, Maintainers: spec.Maintainers, Maturity: spec.Maturity, Description: spec.Description, InstallModes: spec.InstallModes,
 		CRDs: spec.CustomResourceDefinitions, APIServices: spec.APIServiceDefinitions, NativeAPIs: spec.NativeAPIs, MinKubeVersion: spec.MinKubeVersion,
-		RelatedImages: sets.List(images.Delete("")),
+		RelatedImages: sets.List(images),
 	}
 }

@@ -18,7 +18,7 @@ import (
 
 // Names of the objects in Davit's namespace by which the API server reaches and trusts this one.
 const (
-	ServiceName = "davit-packages"
+	ServiceName = kube.OwnService
 	secretName  = ServiceName + "-cert"
 )
 

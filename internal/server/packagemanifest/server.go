@@ -93,7 +93,9 @@ func (s *Server) build(listener net.Listener) (*generic.GenericAPIServer, error)
 	}
 	group := generic.NewDefaultAPIGroupInfo(GroupVersion.Group, scheme, metav1.ParameterCodec, codecs)
 	group.NegotiatedSerializer = jsonOnly{codecs}
-	group.VersionedResourcesStorageMap[GroupVersion.Version] = map[string]rest.Storage{resource: storage{s.Cluster, s.Library}}
+	group.VersionedResourcesStorageMap[GroupVersion.Version] = map[string]rest.Storage{
+		resource: storage{s.Cluster, s.Library}, resource + "/icon": icons{storage{s.Cluster, s.Library}},
+	}
 	return server, server.InstallAPIGroup(&group)
 }
 

@@ -7,6 +7,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"davit.dev/davit/internal/catalog"
 )
 
 // GroupVersion is the API's.
@@ -18,6 +20,8 @@ type PackageManifest struct {
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct{} `json:"spec"`
 	Status            Status   `json:"status"`
+
+	pkg *catalog.Package
 }
 
 // Status describes a package.
