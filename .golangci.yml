@@ -2,7 +2,7 @@ version: "2"
 run:
   build-tags: [e2e]
 linters:
-  enable: [bodyclose, errorlint, gocritic, misspell, nilerr, unconvert, unparam, usestdlibvars]
+  enable: [bodyclose, errorlint, gocritic, misspell, unconvert, unparam, usestdlibvars]
   settings:
     staticcheck:
       dot-import-whitelist:

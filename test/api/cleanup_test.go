@@ -113,7 +113,7 @@ func TestWhatIsDeletedWhileDavitIsDownIsCleanedUpAndARestartWritesNothing(test *
 		t.Eventually(func() []string { return leftovers(t) }).Should(BeEmpty())
 	}
 	forced.Eventually(groupRoles(forced)).Should(BeEmpty())
-	steady.Eventually(scrape(steady, "/metrics")).Should(ContainSubstring(`csv_succeeded{name="` + name(steady, "1.0.0")))
+	steady.Eventually(scrape("/metrics")).Should(ContainSubstring(`csv_succeeded{name="` + name(steady, "1.0.0")))
 	atRest(steady)
 	steady.Expect(own()).To(Equal(before))
 }

@@ -28,19 +28,6 @@ func plans(t *T) []olm.InstallPlan {
 	return List(t, &olm.InstallPlanList{}, client.InNamespace(t.NS)).Items
 }
 
-// planOf waits for a Subscription's plan to be in a phase.
-func planOf(t *T, subscription *olm.Subscription, phase olm.InstallPlanPhase) *olm.InstallPlan {
-	t.Helper()
-	plan := &olm.InstallPlan{}
-	t.Until(subscription, func(g Gomega) {
-		g.Expect(subscription.Status.InstallPlanRef).NotTo(BeNil(), "%+v", subscription.Status.Conditions)
-		plan.ObjectMeta = t.Meta(subscription.Status.InstallPlanRef.Name)
-		g.Expect(t.Read(plan)).To(Succeed())
-		g.Expect(plan.Status.Phase).To(Equal(phase), plan.Status.Message)
-	})
-	return plan
-}
-
 func originals(t *T) []string {
 	return t.Names(&olm.ClusterServiceVersionList{}, client.InNamespace(t.NS), withoutCopies{})
 }
@@ -77,7 +64,7 @@ func TestASubscriptionInstallsItsPackageAndItsDependency(test *testing.T) {
 	t.Expect(subscription.Status.InstalledCSV).To(Equal(name(t, "1.0.0")))
 	t.Expect(t.Can(Account, "get", "", "pods", t.NS) && t.Can(Account, "get", "", "nodes", "")).To(BeTrue())
 
-	plan := planOf(t, subscription, olm.InstallPlanPhaseComplete)
+	plan := t.Plan(subscription, olm.InstallPlanPhaseComplete)
 	t.Expect(plan.Spec.ClusterServiceVersionNames).To(ConsistOf(name(t, "1.0.0"), base+".v1.0.0"))
 	t.Expect(plan.Status.Plan).To(HaveEach(HaveField("Status", olm.StepStatusCreated)))
 	generated := &olm.Subscription{ObjectMeta: t.Meta(base + "-stable-catalog-" + t.NS)}
@@ -122,7 +109,7 @@ func TestAManualPlanWaitsAndHoldsUpNoOtherSubscription(test *testing.T) {
 	manual := t.Subscription(t.NS)
 	manual.Spec.InstallPlanApproval = olm.ApprovalManual
 	t.Create(manual)
-	plan := planOf(t, manual, olm.InstallPlanPhaseRequiresApproval)
+	plan := t.Plan(manual, olm.InstallPlanPhaseRequiresApproval)
 
 	t.Shows(t.Subscribe(other), "Ready", "Running", other)
 	t.Shows(manual, "Ready", "RequiresApproval", plan.Name)

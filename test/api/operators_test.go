@@ -77,7 +77,7 @@ func TestAUsersOperatorListsWhatTheyLabelAndStaysWhenEmpty(test *testing.T) {
 	t.Consistently(t.Exists).WithArguments(operator).Should(BeTrue())
 }
 
-func scrape(t *T, path string) func(Gomega) string {
+func scrape(path string) func(Gomega) string {
 	return func(g Gomega) string {
 		response, err := http.Get("http://" + plane.Davit.MetricsAddress + path)
 		g.Expect(err).NotTo(HaveOccurred())
@@ -109,12 +109,12 @@ func TestMetricsDescribeObjectsWhileTheyExist(test *testing.T) {
 		`subscription_sync_total{approval="",channel="stable",installed="` + csv.Name + `",name="` + t.NS + `",package="` + t.NS + `"} [1-9]`,
 		`olm_resolution_duration_seconds{outcome="succeeded",quantile="0.95"} `,
 	} {
-		t.Eventually(scrape(t, "/metrics")).Should(MatchRegexp("(?m)^" + line))
+		t.Eventually(scrape("/metrics")).Should(MatchRegexp("(?m)^" + line))
 	}
-	t.Eventually(scrape(t, "/healthz")).Should(Equal("ok"))
-	t.Eventually(t.Events).WithArguments(planOf(t, subscription, olm.InstallPlanPhaseComplete)).Should(ContainElement(HavePrefix("Warning AppliedWithWarnings: 1 warning(s)")))
+	t.Eventually(scrape("/healthz")).Should(Equal("ok"))
+	t.Eventually(t.Events).WithArguments(t.Plan(subscription, olm.InstallPlanPhaseComplete)).Should(ContainElement(HavePrefix("Warning AppliedWithWarnings: 1 warning(s)")))
 	t.Delete(subscription, source, csv, stuck)
-	t.Eventually(scrape(t, "/metrics")).ShouldNot(ContainSubstring(t.NS))
+	t.Eventually(scrape("/metrics")).ShouldNot(ContainSubstring(t.NS))
 }
 
 func TestMetricsOverTLSAreForAuthorizedClientsAlone(test *testing.T) {

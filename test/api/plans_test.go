@@ -1,9 +1,12 @@
 package api_test
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	olm "github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
@@ -50,7 +53,7 @@ func TestARefusedUpgradeChangesNothing(test *testing.T) {
 func TestAnUpgradeThatWouldDropAStoredValueWaitsForApproval(test *testing.T) {
 	t := beginWithGroup(test)
 	subscription := upgradeWithWidget(t, NewCRD(t.APIGroup(), []string{"size"}, "v1"))
-	plan := planOf(t, subscription, olm.InstallPlanPhaseRequiresApproval)
+	plan := t.Plan(subscription, olm.InstallPlanPhaseRequiresApproval)
 	t.Expect(plan.Status.Message).To(ContainSubstring("spec.colour of Widget " + t.NS + "/stored"))
 	t.Expect(Get(t, t.Widget("v1", "stored", "")).Object["spec"]).To(HaveKeyWithValue("colour", "red"))
 	t.Edit(plan, func() { plan.Spec.Approved = true })
@@ -186,4 +189,56 @@ func TestEditsToABundlesConfigMapSurviveAnUpgrade(test *testing.T) {
 	t.Publish(first, t.Bundle(t.CSV("2.0.0", Replaces(name(t, "1.0.0"))), configMap("settings", map[string]string{"edited": "2", "untouched": "2", "added": "2"})))
 	t.Succeeds(name(t, "2.0.0"))
 	t.Expect(Get(t, settings).Data).To(Equal(map[string]string{"edited": "mine", "own": "mine", "untouched": "2", "added": "2"}))
+}
+
+func TestAPlanWrittenByHandRunsWithTheGroupsRights(test *testing.T) {
+	t := begin(test)
+	plan := &olm.InstallPlan{ObjectMeta: t.Meta("by-hand"), Spec: olm.InstallPlanSpec{Approval: olm.ApprovalAutomatic, Approved: true, ClusterServiceVersionNames: []string{}}}
+	t.Create(plan, &corev1.ServiceAccount{ObjectMeta: t.Meta("installer")})
+	t.EditStatus(plan, func() {
+		plan.Status = olm.InstallPlanStatus{Phase: olm.InstallPlanPhaseInstalling, CatalogSources: []string{}, Plan: []*olm.Step{{
+			Status: olm.StepStatusUnknown, Resource: olm.StepResource{Version: "v1", Kind: "ConfigMap", Name: "made", Manifest: "metadata: {name: made}"},
+		}}}
+	})
+	says := func(message string) {
+		t.Helper()
+		t.Until(plan, func(g Gomega) { g.Expect(plan.Status.Message).To(ContainSubstring(message)) })
+	}
+	says("no operator group found that is managing this namespace")
+	t.Create(&operatorsv1.OperatorGroup{ObjectMeta: t.Meta("group"), Spec: operatorsv1.OperatorGroupSpec{ServiceAccountName: "installer"}})
+	says(`cannot create resource "configmaps"`)
+	grantEverywhere(t, "installer", rbacv1.PolicyRule{Verbs: []string{"create"}, APIGroups: []string{""}, Resources: []string{"configmaps"}})
+	t.Until(plan, func(g Gomega) { g.Expect(plan.Status.Phase).To(Equal(olm.InstallPlanPhaseComplete)) })
+	t.Expect(t.Exists(&corev1.ConfigMap{ObjectMeta: t.Meta("made")})).To(BeTrue())
+}
+
+func TestALongRunOfUpgradesWithALargeBundleKeepsFivePlans(test *testing.T) {
+	t := beginWithGroup(test)
+	var bundles []publish.Files
+	for i := range 7 {
+		bundles = append(bundles, t.Bundle(t.CSV(fmt.Sprintf("1.%d.0", i), Replaces(name(t, fmt.Sprintf("1.%d.0", i-1))))))
+	}
+	large := map[string]string{"text": strings.Repeat("x", 800<<10)}
+	bundles[0] = t.Bundle(t.CSV("1.0.0"), configMap("a", large), configMap("b", large))
+	t.Catalog(bundles...)
+	subscription := t.Subscription(t.NS)
+	subscription.Spec.StartingCSV = name(t, "1.0.0")
+	t.Create(subscription)
+	t.Shows(subscription, "Ready", "Running", name(t, "1.6.0"))
+	t.Expect(plans(t)).To(And(HaveLen(5), HaveEach(HaveField("Spec.Generation", BeNumerically(">", 2)))))
+}
+
+func TestAFailedReleaseIsUpgradedUnderFailForward(test *testing.T) {
+	t := begin(test)
+	t.Create(&operatorsv1.OperatorGroup{ObjectMeta: t.Meta("group"), Spec: operatorsv1.OperatorGroupSpec{
+		TargetNamespaces: []string{t.NS}, UpgradeStrategy: operatorsv1.UpgradeStrategyUnsafeFailForward,
+	}})
+	t.Catalog(t.Bundle(t.CSV("1.0.0")),
+		t.Bundle(t.CSV("2.0.0", Replaces(name(t, "1.0.0")), neverReady, func(csv *CSV) { Spec(csv).ProgressDeadlineSeconds = new(int32(1)) })),
+		t.Bundle(t.CSV("3.0.0", Replaces(name(t, "2.0.0")))))
+	subscription := t.Subscription(t.NS)
+	subscription.Spec.StartingCSV = name(t, "1.0.0")
+	t.Create(subscription)
+	t.Shows(subscription, "Ready", "Running", name(t, "3.0.0"))
+	t.Eventually(func() []string { return originals(t) }).Should(ConsistOf(name(t, "3.0.0")))
 }

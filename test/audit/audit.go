@@ -4,6 +4,7 @@ package audit
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 	"slices"
@@ -21,7 +22,7 @@ func Read(path string, offset int64) ([]auditv1.Event, int64, error) {
 	var events []auditv1.Event
 	for lines := bufio.NewReader(io.NewSectionReader(file, offset, 1<<62)); ; {
 		line, err := lines.ReadBytes('\n')
-		if err == io.EOF { // What is left is a line that is still being written.
+		if errors.Is(err, io.EOF) { // What is left is a line that is still being written.
 			return events, offset, nil
 		}
 		var event auditv1.Event

@@ -18,7 +18,6 @@ import (
 
 // The size of the generated catalog.
 const (
-	packages    = 400
 	versions    = 20
 	iconBytes   = 9_000
 	csvBytes    = 25_000
@@ -27,7 +26,7 @@ const (
 	repeats     = 5
 )
 
-func (b *bench) packageName(i int) string { return fmt.Sprintf("%s-%03d", b.run, i) }
+func (b *bench) packageName(i int) string { return fmt.Sprintf("%s-%04d", b.run, i) }
 
 func (b *bench) csvName(i, version int) string {
 	return fmt.Sprintf("%s.v1.%d.0", b.packageName(i), version)
@@ -64,7 +63,7 @@ func (b *bench) bundle(i, version int, installed bool) publish.Files {
 // publish pushes the catalog, and those of its bundles that the workloads install.
 func (b *bench) publish(ctx context.Context, image string) error {
 	listing := publish.Listing{Repository: "registry.example/" + b.run}
-	for i := range packages {
+	for i := range b.packages {
 		for version := range versions {
 			installed := i < repeats && version == versions-1 || i == repeats && version >= versions-1-upgradeHops
 			files := b.bundle(i, version, installed)

@@ -30,6 +30,8 @@ type bench struct {
 	registry publish.Registry
 	// base is the image that the catalog's files are added to, and globalNamespace is where its CatalogSource goes.
 	base, globalNamespace string
+	packages              int
+	catalogOnly           bool
 	// run makes this run's names its own.
 	run string
 	// created is deleted at the end.
@@ -45,6 +47,8 @@ func main() {
 	flag.StringVar(&b.base, "catalog-base", "", "an image that serves /configs over gRPC, for a manager that runs catalogs as pods")
 	flag.StringVar(&b.globalNamespace, "catalog-namespace", "olm", "the manager's global catalog namespace")
 	flag.StringVar(&b.auditLog, "audit-log", os.Getenv("AUDIT_LOG"), "the API server's audit log, to count requests in")
+	flag.IntVar(&b.packages, "packages", 400, "the number of packages in the catalog")
+	flag.BoolVar(&b.catalogOnly, "catalog-only", false, "time the catalog workload alone")
 	flag.Parse()
 	log.SetFlags(0)
 	runtimelog.SetLogger(logr.Discard())
@@ -78,6 +82,9 @@ func (b *bench) measure(ctx context.Context) (err error) {
 		name string
 		run  func(context.Context) (string, error)
 	}{{"floor", b.floor}, {"catalog", b.catalog}, {"install", b.install}, {"upgrade", b.upgrade}} {
+		if b.catalogOnly && workload.name != "catalog" {
+			continue
+		}
 		log.Print("Timing ", workload.name)
 		b.requests()
 		result, err := workload.run(ctx)

@@ -49,7 +49,8 @@ func timed[T client.Object](ctx context.Context, b *bench, object client.Object,
 func median(apart time.Duration, run func(i int) (time.Duration, error)) (string, error) {
 	var times []float64
 	for i := range repeats {
-		time.Sleep(apart)
+		// The kubelet looks at its pods once a second, so the runs are spread over that second.
+		time.Sleep(apart + min(apart, time.Duration(i)*time.Second/repeats))
 		taken, err := run(i)
 		if err != nil {
 			return "", err
@@ -90,7 +91,7 @@ func (b *bench) catalog(ctx context.Context) (string, error) {
 	list := func(ctx context.Context) (bool, error) {
 		manifests := &unstructured.UnstructuredList{Object: map[string]any{"apiVersion": "packages.operators.coreos.com/v1", "kind": "PackageManifestList"}}
 		err := b.List(ctx, manifests, client.InNamespace(b.globalNamespace), client.MatchingLabels{"catalog": b.run})
-		return len(manifests.Items) == packages, err
+		return len(manifests.Items) == b.packages, err
 	}
 	began := time.Now()
 	if err := wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, patience, true, list); err != nil {

@@ -89,7 +89,7 @@ func DeploymentSpec(name string) appsv1.DeploymentSpec {
 func Deploys(names ...string) Option {
 	return func(csv *CSV) {
 		strategy := &csv.Spec.InstallStrategy.StrategySpec
-		strategy.DeploymentSpecs = nil
+		strategy.DeploymentSpecs = []v1alpha1.StrategyDeploymentSpec{}
 		for _, name := range names {
 			strategy.DeploymentSpecs = append(strategy.DeploymentSpecs, v1alpha1.StrategyDeploymentSpec{Name: name, Spec: DeploymentSpec(name)})
 		}

@@ -248,6 +248,19 @@ func (t *T) Shows(subscription *v1alpha1.Subscription, kind v1alpha1.Subscriptio
 	})
 }
 
+// Plan waits for a Subscription's plan to be in a phase.
+func (t *T) Plan(subscription *v1alpha1.Subscription, phase v1alpha1.InstallPlanPhase) *v1alpha1.InstallPlan {
+	t.Helper()
+	plan := &v1alpha1.InstallPlan{}
+	t.Until(subscription, func(g gomega.Gomega) {
+		g.Expect(subscription.Status.InstallPlanRef).NotTo(gomega.BeNil(), "%+v", subscription.Status.Conditions)
+		plan.ObjectMeta = t.Meta(subscription.Status.InstallPlanRef.Name)
+		g.Expect(t.Read(plan)).To(gomega.Succeed())
+		g.Expect(plan.Status.Phase).To(gomega.Equal(phase), plan.Status.Message)
+	})
+	return plan
+}
+
 // Can asks the API server whether one of the test's service accounts may do something in a namespace.
 func (t *T) Can(account, verb, group, resource, namespace string) bool {
 	t.Helper()

@@ -1,4 +1,6 @@
-package api_test
+//go:build e2e
+
+package e2e_test
 
 import (
 	"encoding/json"
@@ -6,15 +8,20 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	. "github.com/onsi/gomega"
 	olm "github.com/operator-framework/api/pkg/operators/v1alpha1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/test/corpus"
@@ -27,14 +34,14 @@ var corpusStride = flag.Int("corpus-stride", 12, "install every nth real bundle"
 // olmResult is what OLM made of a real bundle, installed alone and with no dependency declared.
 type olmResult struct {
 	Package, Version, Namespace, Scope, Plan, CSV string
-	Steps                                         []string
+	Steps, Deployments                            []string
 }
 
 func TestRealBundlesInstallAsUnderOLM(test *testing.T) {
 	root := corpus.Unpack(test, "bundles")
-	setup := alone(test)
+	setup := cluster.Begin(test)
 	for _, kind := range []struct{ name, plural string }{{"ServiceMonitor", "servicemonitors"}, {"PrometheusRule", "prometheusrules"}, {"PodMonitor", "podmonitors"}} {
-		setup.Create(OpenCRD("monitoring.coreos.com", kind.name, kind.plural, extensionsv1.NamespaceScoped))
+		setup.Must(client.IgnoreAlreadyExists(setup.Client.Create(setup.Ctx, OpenCRD("monitoring.coreos.com", kind.name, kind.plural, extensionsv1.NamespaceScoped))))
 	}
 	file, err := os.Open(corpus.File(test, "olm-results.jsonl"))
 	setup.Must(err)
@@ -45,7 +52,7 @@ func TestRealBundlesInstallAsUnderOLM(test *testing.T) {
 		var want olmResult
 		setup.Must(json.Unmarshal(lines[i], &want))
 		test.Run(want.Package, func(test *testing.T) {
-			installReal(alone(test).In(want.Namespace), filepath.Join(root, want.Package, want.Version), want)
+			installReal(cluster.Begin(test).In(want.Namespace), filepath.Join(root, want.Package, want.Version), want)
 		})
 	}
 }
@@ -66,7 +73,9 @@ func installReal(t *T, dir string, want olmResult) {
 			bundle.NewProperty(bundle.TypePackage, bundle.PackageValue{PackageName: want.Package, Version: content.CSV.Spec.Version.String()}),
 		}}))}))
 	t.Group(map[string][]string{"own": {t.NS}, "single": {"default"}}[want.Scope]...)
-	t.Create(NewSource(t.Meta("catalog"), t.CatalogImage()))
+	source := NewSource(t.Meta("catalog"), t.CatalogImage())
+	source.Spec.UpdateStrategy = nil
+	t.Create(source)
 	subscription := t.Subscribe(want.Package)
 	csv := &CSV{ObjectMeta: t.Meta(content.CSV.Name)}
 	t.Cleanup(func() {
@@ -81,15 +90,26 @@ func installReal(t *T, dir string, want olmResult) {
 		}
 	})
 
-	plan := planOf(t, subscription, olm.InstallPlanPhase(want.Plan))
+	plan := t.Plan(subscription, olm.InstallPlanPhase(want.Plan))
 	steps := sets.New[string]()
 	for _, step := range plan.Status.Plan {
 		steps.Insert(step.Resource.Kind + "/" + step.Resource.Name)
 	}
 	t.Expect(sets.List(steps)).To(ContainElements(sets.List(sets.New(want.Steps...))))
-	if want.Plan == "Complete" && want.CSV != "Pending" {
+	if want.Plan != "Complete" {
+		t.Expect(plan.Status.Message).To(ContainSubstring("not found on the cluster"))
+		return
+	}
+	for _, step := range plan.Status.Plan {
+		object := kube.Empty(schema.GroupVersionKind{Group: step.Resource.Group, Version: step.Resource.Version, Kind: strings.TrimPrefix(step.Resource.Kind, "Bundle")})
+		object.SetNamespace(t.NS)
+		object.SetName(step.Resource.Name)
+		Get(t, object)
+	}
+	if want.CSV != "Pending" {
 		t.Until(csv, func(g Gomega) {
 			g.Expect(History(csv)).To(ContainElement("Installing/InstallSucceeded"), csv.Status.Message)
 		})
+		t.Expect(t.Names(&appsv1.DeploymentList{}, client.InNamespace(t.NS))).To(ContainElements(want.Deployments))
 	}
 }
