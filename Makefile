@@ -10,9 +10,10 @@ build:
 tools:
 	@test/tools.sh kubernetes etcd
 
-# The race detector needs cgo.
+# test/api runs the whole of Davit, so that is where the race detector, which needs cgo, is worth its cost.
 test: tools
-	CGO_ENABLED=1 RAPID_SEED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -race -timeout 20m $(TESTFLAGS) ./...
+	RAPID_SEED=1 go test $(TESTFLAGS) ./internal/... ./samples/...
+	CGO_ENABLED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -race -timeout 20m $(TESTFLAGS) ./test/api
 
 e2e:
 	test/e2e/run.sh $(TESTFLAGS)
