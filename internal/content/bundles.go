@@ -44,6 +44,8 @@ type Request struct {
 	Reference string
 	// Timeout is zero for none.
 	Timeout time.Duration
+	// MinRetry is how long after a failure the next attempt may begin, at the earliest.
+	MinRetry time.Duration
 	// Wake is called when asking again may give another answer. Of the requests of one Asker, only the last is woken.
 	Asker string
 	Wake  func()
@@ -83,7 +85,7 @@ func (l *Library) fetch(ctx context.Context, key fetchKey, f *fetch, request Req
 		pinned := fetchKey{key.source, fetched.Image}
 		l.fetches[pinned], keys = f, append(keys, pinned)
 	} else {
-		f.retry = min(max(2*f.retry, firstRetry), maxRetry)
+		f.retry = max(min(max(2*f.retry, firstRetry), maxRetry), request.MinRetry)
 		keep += f.retry
 		time.AfterFunc(f.retry, func() {
 			l.mutex.Lock()

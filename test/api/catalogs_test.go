@@ -223,3 +223,24 @@ func TestDeprecationsAndIconsOfADataOnlyImageAreShown(test *testing.T) {
 		return web.Get(plane.Config.Host + "apis/packages.operators.coreos.com/v1/namespaces/" + t.NS + "/packagemanifests/" + t.NS + "/icon")
 	}).Should(And(HaveHTTPBody("picture"), HaveHTTPHeaderWithValue("Content-Type", "image/png"), HaveHTTPHeaderWithValue("Etag", `"`+t.NS+".stable."+name(t, "1.0.0")+`"`)))
 }
+
+func TestAGroupsAnnotationsHideGlobalCatalogsAndBoundUnpacking(test *testing.T) {
+	t := begin(test)
+	const exclude, timeout = "olm.operatorframework.io/exclude-global-namespace-resolution", "operatorframework.io/bundle-unpack-timeout"
+	group := t.Group(t.NS)
+	annotate := func(key, value string) { t.Edit(group, func() { group.Annotations = map[string]string{key: value} }) }
+	annotate(exclude, "true")
+	t.Publish(t.Bundle(t.CSV("1.0.0")))
+	source, subscription := NewSource(t.In("olm").Meta(t.NS), t.CatalogImage()), t.Subscription(t.NS)
+	subscription.Spec.CatalogSource, subscription.Spec.CatalogSourceNamespace = source.Name, source.Namespace
+	t.Create(source, subscription)
+	defer t.Delete(source)
+	connection(t, source, "READY", "")
+	t.Shows(subscription, "Ready", "ResolutionFailed", "no operators found from catalog")
+	annotate(timeout, "soon")
+	t.Shows(subscription, "Ready", "BundleUnpackFailed", "annotation "+timeout)
+	annotate(timeout, "1ns")
+	t.Shows(subscription, olm.SubscriptionBundleUnpackFailed, "BundleUnpackFailed", "DeadlineExceeded")
+	annotate(timeout, "0")
+	t.Shows(subscription, "Ready", "Running", "")
+}

@@ -242,3 +242,15 @@ func TestAFailedReleaseIsUpgradedUnderFailForward(test *testing.T) {
 	t.Shows(subscription, "Ready", "Running", name(t, "3.0.0"))
 	t.Eventually(func() []string { return originals(t) }).Should(ConsistOf(name(t, "3.0.0")))
 }
+
+func TestACRDThatCannotBeEstablishedIsNamed(test *testing.T) {
+	t := beginWithGroup(test)
+	rival := OpenCRD(t.APIGroup(), "Widget", "rivals", extensionsv1.NamespaceScoped)
+	t.Create(rival)
+	t.Until(rival, func(g Gomega) { g.Expect(rival.Status.AcceptedNames.Kind).To(Equal("Widget")) })
+	t.Catalog(t.Bundle(t.CSV("1.0.0", Owns(t.CRD())), t.CRD()))
+	subscription := t.Subscribe(t.NS)
+	t.Shows(subscription, "Ready", "OperatorNotRunning", t.CRD().Name+" is PresentNotAvailable")
+	t.Delete(rival)
+	t.Shows(subscription, "Ready", "Running", "")
+}

@@ -86,6 +86,7 @@ func (b *bench) measure(ctx context.Context) (err error) {
 			continue
 		}
 		log.Print("Timing ", workload.name)
+		time.Sleep(pause) // Lets the disk and the cluster come to rest.
 		b.requests()
 		result, err := workload.run(ctx)
 		if err != nil {

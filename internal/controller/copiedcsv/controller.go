@@ -60,6 +60,9 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 	if live != nil && (original == nil || !c.belongsIn(original, key.Namespace)) {
 		return c.Delete(ctx, live)
 	}
+	if live != nil && original.Annotations[kube.Unreadable] != "" {
+		return nil
+	}
 	if live == nil {
 		c.written.Delete(key)
 		candidates := kube.WithoutCopies(c.CSVs.By(kube.ByName, key.Name))

@@ -22,6 +22,9 @@ type condition = v1alpha1.SubscriptionCondition
 // readyType is the condition that sums a Subscription up.
 const readyType v1alpha1.SubscriptionConditionType = "Ready"
 
+// One text for every step of an install spares the Subscription a write for each.
+const installing, installingMessage = "Installing", "the next version is being installed"
+
 // slowUnpack is how long a bundle may take before that is worth a write.
 const slowUnpack = time.Second
 
@@ -187,7 +190,7 @@ func (p *pass) obstacle(s *subscription) (reason, message string) {
 	case s.Err != nil:
 		return "ResolutionFailed", s.Err.Error() + "; correct the Subscription or the catalog"
 	case errors.Is(s.unpacking, content.ErrLoading):
-		return "Installing", "the next version is being installed"
+		return installing, installingMessage
 	case s.unpacking != nil:
 		return "BundleUnpackFailed", s.unpacking.Error() + "; Davit tries again until the image or the catalog is corrected"
 	case p.lostCSV(s):
@@ -199,8 +202,9 @@ func (p *pass) obstacle(s *subscription) (reason, message string) {
 		return "RequiresApproval", fmt.Sprintf("InstallPlan %s waits for approval; review it and set its spec.approved", latest.Name)
 	case latest.Status.Message != "":
 		return "InstallPlanBlocked", fmt.Sprintf("InstallPlan %s: %s", latest.Name, latest.Status.Message)
-	default:
-		return "Installing", "the next version is being installed"
+	// A plan that waits only for a CRD leaves the cause to its CSV.
+	case s.installed == nil || s.installed.Name != s.status.CurrentCSV || s.installed.Status.Phase != v1alpha1.CSVPhasePending:
+		return installing, installingMessage
 	}
 	switch csv := s.installed; {
 	case csv != nil && csv.Status.Phase == v1alpha1.CSVPhaseSucceeded && p.Predecessor(csv) == nil:
@@ -208,7 +212,7 @@ func (p *pass) obstacle(s *subscription) (reason, message string) {
 	case csv != nil && (csv.Status.Phase == v1alpha1.CSVPhaseFailed || csv.Status.Phase == v1alpha1.CSVPhasePending):
 		return "OperatorNotRunning", fmt.Sprintf("%s is %s: %s; see that ClusterServiceVersion's status", csv.Name, csv.Status.Phase, csv.Status.Message)
 	}
-	return "Installing", "the next version is being installed"
+	return installing, installingMessage
 }
 
 // announce records an Event for each failure that the status has just gained.

@@ -21,8 +21,9 @@ import (
 )
 
 const (
-	unpackTimeout = "operatorframework.io/bundle-unpack-timeout"
-	keptPlans     = 5
+	unpackTimeout  = "operatorframework.io/bundle-unpack-timeout"
+	unpackMinRetry = "operatorframework.io/bundle-unpack-min-retry-interval"
+	keptPlans      = 5
 	// recheckFailed is how often the bundles of a failed plan are looked at for a correction under the same tag.
 	recheckFailed = 30 * time.Second
 )
@@ -121,11 +122,10 @@ func (p *pass) plansByAge() []*v1alpha1.InstallPlan {
 
 // steps fetches the chosen bundles, all at once, and lists what installs them.
 func (p *pass) steps(ctx context.Context, group *resolve.Group) (status v1alpha1.InstallPlanStatus, err error) {
-	timeout := content.DefaultUnpackTimeout
-	if text, ok := p.group.Annotations[unpackTimeout]; ok {
-		if timeout, err = time.ParseDuration(text); err != nil {
-			return status, fmt.Errorf("annotation %s of OperatorGroup %s: %w", unpackTimeout, p.group.Name, err)
-		}
+	timeout, timeoutErr := p.groupDuration(unpackTimeout, content.DefaultUnpackTimeout)
+	minRetry, retryErr := p.groupDuration(unpackMinRetry, 0)
+	if err := cmp.Or(timeoutErr, retryErr); err != nil {
+		return status, err
 	}
 	bundles := make([]*bundle.Bundle, len(group.Choices))
 	for i, choice := range group.Choices {
@@ -134,7 +134,7 @@ func (p *pass) steps(ctx context.Context, group *resolve.Group) (status v1alpha1
 			bundles[i], failure = offered.Content()
 		} else {
 			bundles[i], failure = p.library.Bundle(ctx, content.Request{
-				Source: p.Catalogs.Get(choice.Catalog.Namespace, choice.Catalog.Name), Reference: offered.Image, Timeout: timeout,
+				Source: p.Catalogs.Get(choice.Catalog.Namespace, choice.Catalog.Name), Reference: offered.Image, Timeout: timeout, MinRetry: minRetry,
 				Asker: p.key.Namespace, Wake: func() { p.loop.Wake(p.key) },
 			})
 		}
@@ -146,6 +146,18 @@ func (p *pass) steps(ctx context.Context, group *resolve.Group) (status v1alpha1
 		return status, err
 	}
 	return plan.Status(p.key.Namespace, group.Choices, bundles)
+}
+
+func (p *pass) groupDuration(annotation string, unset time.Duration) (time.Duration, error) {
+	text, ok := p.group.Annotations[annotation]
+	if !ok {
+		return unset, nil
+	}
+	duration, err := time.ParseDuration(text)
+	if err != nil {
+		return 0, fmt.Errorf("annotation %s of OperatorGroup %s: %w", annotation, p.group.Name, err)
+	}
+	return duration, nil
 }
 
 // write creates a plan unless it is given, and fills in its status unless it has one. A pass that follows a break between the two finishes the job.
