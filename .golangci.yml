@@ -2,6 +2,7 @@ version: "2"
 run:
   build-tags: [e2e]
 linters:
+  disable: [govet] # "make lint" runs go vet itself.
   enable: [bodyclose, errorlint, gocritic, misspell, unconvert, unparam, usestdlibvars]
   settings:
     staticcheck:

@@ -11,9 +11,10 @@ tools:
 	@test/tools.sh kubernetes etcd
 
 # test/api runs the whole of Davit, so that is where the race detector, which needs cgo, is worth its cost.
+# "make lint" vets, which saves analysing every dependency once more for each build.
 test: tools
-	RAPID_SEED=1 go test $(TESTFLAGS) ./internal/... ./samples/...
-	CGO_ENABLED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -race -timeout 20m $(TESTFLAGS) ./test/api
+	RAPID_SEED=1 go test -vet=off $(TESTFLAGS) ./internal/... ./samples/...
+	CGO_ENABLED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -vet=off -race -timeout 20m $(TESTFLAGS) ./test/api
 
 e2e:
 	test/e2e/run.sh $(TESTFLAGS)

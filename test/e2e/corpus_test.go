@@ -82,7 +82,7 @@ func installReal(t *T, dir string, want olmResult) {
 		t.Delete(subscription, namespace)
 		// The next bundle may define the same kinds, and this one's webhooks have no server.
 		for _, object := range append(content.Objects, t.FromYAML(`{apiVersion: operators.coreos.com/v1alpha1, kind: ClusterServiceVersion, metadata: {name: `+csv.Name+`}}`)) {
-			if kind := object.GetKind(); kind == naming.CSVKind || kind == bundle.CRDKind && want.Plan == "Complete" && object.GroupVersionKind().Version == "v1" &&
+			if kind := object.GetKind(); kind == naming.CSVKind || kind == bundle.CRDKind && object.GroupVersionKind().Version == "v1" &&
 				bundle.CRDAPIs(object)[0].Group != "monitoring.coreos.com" {
 				_ = t.Client.Delete(t.Ctx, object)
 				t.Gone(object)
@@ -90,13 +90,17 @@ func installReal(t *T, dir string, want olmResult) {
 		}
 	})
 
-	plan := t.Plan(subscription, olm.InstallPlanPhase(want.Plan))
+	phase := olm.InstallPlanPhaseComplete
+	if want.Plan == string(olm.InstallPlanPhaseFailed) {
+		phase = olm.InstallPlanPhaseFailed
+	}
+	plan := t.Plan(subscription, phase)
 	steps := sets.New[string]()
 	for _, step := range plan.Status.Plan {
 		steps.Insert(step.Resource.Kind + "/" + step.Resource.Name)
 	}
 	t.Expect(sets.List(steps)).To(ContainElements(sets.List(sets.New(want.Steps...))))
-	if want.Plan != "Complete" {
+	if phase == olm.InstallPlanPhaseFailed {
 		t.Expect(plan.Status.Message).To(ContainSubstring("not found on the cluster"))
 		return
 	}

@@ -13,4 +13,4 @@ fi
 make deploy REGISTRY="$REGISTRY" FLAGS='--global-catalog-namespace=openshift-marketplace --mirror nodes-only.example=127.0.0.1:1'
 kubectl --namespace olm set env deployment/davit KUBE_CACHE_MUTATION_DETECTOR=true
 kubectl --namespace olm rollout status deployment/davit --timeout 3m
-go test -tags e2e -count 1 -timeout 30m -parallel 4 ./test/e2e "$@"
+go test -vet=off -tags e2e -count 1 -timeout 30m -parallel 4 ./test/e2e "$@"
