@@ -64,6 +64,13 @@ func installReal(t *T, dir string, want olmResult) {
 	t.Must(err)
 	content, err := bundle.Read(os.DirFS(dir))
 	t.Must(err)
+	// An earlier bundle may have defined the same kinds.
+	for _, object := range content.Objects {
+		if object.GroupVersionKind() == kube.CRDKind && t.Exists(object) && bundle.CRDAPIs(object)[0].Group != "monitoring.coreos.com" {
+			t.Delete(object)
+			t.Gone(object)
+		}
+	}
 	image := "registry.example/corpus/" + want.Package + ":1"
 	t.Must(t.Registry.Bundle(t.Ctx, image, files))
 	t.Must(t.Registry.CatalogFiles(t.Ctx, t.CatalogImage(), publish.Files{"catalog.json": slices.Concat(
@@ -80,14 +87,8 @@ func installReal(t *T, dir string, want olmResult) {
 	csv := &CSV{ObjectMeta: t.Meta(content.CSV.Name)}
 	t.Cleanup(func() {
 		t.Delete(subscription, namespace)
-		// The next bundle may define the same kinds, and this one's webhooks have no server.
-		for _, object := range append(content.Objects, t.FromYAML(`{apiVersion: operators.coreos.com/v1alpha1, kind: ClusterServiceVersion, metadata: {name: `+csv.Name+`}}`)) {
-			if kind := object.GetKind(); kind == naming.CSVKind || kind == bundle.CRDKind && object.GroupVersionKind().Version == "v1" &&
-				bundle.CRDAPIs(object)[0].Group != "monitoring.coreos.com" {
-				_ = t.Client.Delete(t.Ctx, object)
-				t.Gone(object)
-			}
-		}
+		t.Must(client.IgnoreNotFound(t.Client.Delete(t.Ctx, csv)))
+		t.Gone(csv) // Its webhooks have no server.
 	})
 
 	phase := olm.InstallPlanPhaseComplete
