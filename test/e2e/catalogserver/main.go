@@ -11,6 +11,10 @@ import (
 )
 
 func main() {
+	// The image has no /tmp.
+	if err := os.Setenv("TMPDIR", "/dev/shm"); err != nil {
+		log.Fatal(err)
+	}
 	index, err := catalog.FromFiles(os.DirFS("/database"))
 	if err != nil {
 		log.Fatal(err)

@@ -22,13 +22,18 @@ func main() {
 		<-stopping.Done()
 		return
 	}
-	server := &http.Server{Addr: ":8443", Handler: operand.Handler(), ReadHeaderTimeout: time.Minute}
+	handler := operand.Handler()
+	server := &http.Server{Addr: ":8443", ReadHeaderTimeout: time.Minute, Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The client is asked to hang up. Closing an idle connection from here would race with its next request.
+		if stopping.Err() != nil {
+			w.Header().Set("Connection", "close")
+		}
+		handler.ServeHTTP(w, r)
+	})}
 	go func() {
 		const dir = "/tmp/k8s-webhook-server/serving-certs/"
 		log.Fatal(server.ListenAndServeTLS(dir+"tls.crt", dir+"tls.key"))
 	}()
 	<-stopping.Done()
-	// Without this, a client would keep its connection to a pod that is about to go.
-	server.SetKeepAlivesEnabled(false)
 	time.Sleep(drain)
 }
