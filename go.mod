@@ -3,6 +3,7 @@ module davit.dev/davit
 go 1.26.7
 
 require (
+	github.com/Masterminds/semver/v3 v3.4.0
 	github.com/blang/semver/v4 v4.0.0
 	github.com/evanphx/json-patch/v5 v5.9.11
 	github.com/go-air/gini v1.0.4
