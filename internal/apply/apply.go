@@ -28,7 +28,8 @@ var earlierManagers = sets.New(kube.FieldManager, "olm", "catalog")
 
 // Result says what Ensure found.
 type Result struct {
-	Created bool
+	// Changed is set for a created object too.
+	Created, Changed bool
 	// Object is the live object's metadata. It must not be changed.
 	Object metav1.Object
 }
@@ -39,11 +40,16 @@ type Adjust func(desired, live *unstructured.Unstructured) error
 // Ensure creates an object or brings it up to date, and writes nothing if it is.
 // Fields that others set, owner references and component labels all stay.
 func Ensure(ctx context.Context, c *kube.Cluster, object client.Object, adjust ...Adjust) (Result, error) {
-	result, err := ensure(ctx, c, object, adjust)
-	if err != nil {
-		err = fmt.Errorf("%s %s: %w", c.KindOf(object).Kind, object.GetName(), err)
-	}
-	return result, err
+	return ensure(ctx, c, object, adjust, func(live, desired *unstructured.Unstructured) bool { return covers(live.Object, desired.Object) })
+}
+
+// Restore is Ensure for an object whose wanted form has not changed, so that another stamp is no reason to write.
+func Restore(ctx context.Context, c *kube.Cluster, object client.Object, adjust ...Adjust) (Result, error) {
+	return ensure(ctx, c, object, adjust, func(live, desired *unstructured.Unstructured) bool {
+		desired = desired.DeepCopy()
+		unstructured.RemoveNestedField(desired.Object, "metadata", "annotations", Stamp)
+		return covers(live.Object, desired.Object)
+	})
 }
 
 // All ensures objects in order.
@@ -56,15 +62,20 @@ func All(ctx context.Context, c *kube.Cluster, objects []client.Object, adjust .
 	return nil
 }
 
-func ensure(ctx context.Context, c *kube.Cluster, object client.Object, adjust []Adjust) (Result, error) {
+func ensure(ctx context.Context, c *kube.Cluster, object client.Object, adjust []Adjust, current func(live, desired *unstructured.Unstructured) bool) (_ Result, err error) {
 	kind := c.KindOf(object)
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("%s %s: %w", kind.Kind, object.GetName(), err)
+		}
+	}()
 	if cached := c.Cached(object); cached != nil {
 		live, err := render.Unstructured(cached)
 		if err != nil {
 			return Result{}, err
 		}
 		live.SetGroupVersionKind(kind)
-		if desired, err := prepare(c, object, live, adjust); err != nil || covers(live.Object, desired.Object) {
+		if desired, err := prepare(c, object, live, adjust); err != nil || current(live, desired) {
 			return Result{Object: cached}, err
 		}
 	} else if !c.MayExist(object) {
@@ -78,14 +89,14 @@ func ensure(ctx context.Context, c *kube.Cluster, object client.Object, adjust [
 		return Result{}, err
 	}
 	desired, err := prepare(c, object, live, adjust)
-	if err != nil || covers(live.Object, desired.Object) {
+	if err != nil || current(live, desired) {
 		return Result{Object: live}, err
 	}
 	err = change(ctx, c, desired, live)
 	if Immutable(err) && !holdsData(kind.Kind) {
-		return Result{Object: desired}, Replace(ctx, c, live, desired)
+		return Result{Changed: true, Object: desired}, Replace(ctx, c, live, desired)
 	}
-	return Result{Object: desired}, err
+	return Result{Changed: desired.GetResourceVersion() != live.GetResourceVersion(), Object: desired}, err
 }
 
 func create(ctx context.Context, c *kube.Cluster, object client.Object, adjust []Adjust) (Result, error) {
@@ -93,7 +104,7 @@ func create(ctx context.Context, c *kube.Cluster, object client.Object, adjust [
 	if err != nil {
 		return Result{}, err
 	}
-	return Result{Created: true, Object: desired}, c.Create(ctx, desired)
+	return Result{Created: true, Changed: true, Object: desired}, c.Create(ctx, desired)
 }
 
 // prepare returns what is to be sent.
@@ -159,8 +170,9 @@ func change(ctx context.Context, c *kube.Cluster, desired, live *unstructured.Un
 		return err
 	}
 	version := live.GetResourceVersion()
-	if takeover != nil && !kube.Rehearsing(ctx) {
-		written, err := c.Patch(kube.As(ctx, ""), live, types.JSONPatchType, takeover)
+	if takeover != nil {
+		// It changes no content, and without it a rehearsal would be refused for the old items in a list.
+		written, err := c.Patch(kube.InEarnest(kube.As(ctx, "")), live, types.JSONPatchType, takeover)
 		if err != nil {
 			return err
 		}

@@ -34,11 +34,7 @@ func (c claims) writeTo(object *unstructured.Unstructured) {
 	object.SetAnnotations(naming.Merge(object.GetAnnotations(), map[string]string{claimsKey: string(naming.JSON(c))}))
 	var subjects []any
 	for _, claimant := range slices.Sorted(maps.Keys(c)) {
-		for _, subject := range c[claimant] {
-			if !slices.ContainsFunc(subjects, func(known any) bool { return kube.Same(known, subject) }) {
-				subjects = append(subjects, subject)
-			}
-		}
+		subjects = union(subjects, c[claimant])
 	}
 	if _, isBinding := object.Object["roleRef"]; isBinding {
 		object.Object["subjects"] = subjects
@@ -83,3 +79,8 @@ func Release(ctx context.Context, c *kube.Cluster, csv metav1.Object, target *ku
 
 // Claimed reports whether an object's life is governed by claims.
 func Claimed(object metav1.Object) bool { return object.GetAnnotations()[claimsKey] != "" }
+
+// Claimants lists the "namespace/name" of each CSV that ships an object.
+func Claimants(object metav1.Object) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(claimsOf(object))), func(claimant string) bool { return claimant == predated })
+}

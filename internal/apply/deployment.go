@@ -49,9 +49,9 @@ func writeDeployment(ctx context.Context, c *kube.Cluster, desired *appsv1.Deplo
 		delete(labels, key)
 		delete(annotations, key)
 	}
-	others := slices.DeleteFunc(slices.Clone(live.OwnerReferences), func(ref metav1.OwnerReference) bool { return ref.Kind == naming.CSVKind || ref.Kind == "CatalogSource" })
+	others := slices.DeleteFunc(slices.Clone(live.OwnerReferences), func(ref metav1.OwnerReference) bool { return ref.Kind == naming.CSVKind })
 	desired.Labels, desired.Annotations = naming.Merge(labels, desired.Labels), naming.Merge(annotations, desired.Annotations)
-	desired.OwnerReferences, desired.Finalizers = append(others, desired.OwnerReferences...), live.Finalizers
+	desired.OwnerReferences, desired.Finalizers = joinReferences(others, desired.OwnerReferences), live.Finalizers
 	// No resourceVersion: status moves all through a rollout, and the spec is replaced whatever it was.
 	desired.UID = live.UID
 	err := c.Update(ctx, desired.DeepCopy())

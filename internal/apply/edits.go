@@ -3,9 +3,11 @@ package apply
 import (
 	"encoding/base64"
 	"encoding/json"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 )
 
@@ -44,4 +46,24 @@ func KeepEdits(desired, live *unstructured.Unstructured) error {
 	}
 	desired.SetAnnotations(naming.Merge(desired.GetAnnotations(), map[string]string{shippedKey: string(naming.JSON(shipped))}))
 	return nil
+}
+
+// KeepSecrets is for a service account. An apply replaces its list of pull secrets whole, and others add to that list.
+func KeepSecrets(desired, live *unstructured.Unstructured) error {
+	shipped, ships := desired.Object["imagePullSecrets"].([]any)
+	if live == nil || !ships {
+		return nil
+	}
+	all, _, _ := unstructured.NestedSlice(live.Object, "imagePullSecrets")
+	desired.Object["imagePullSecrets"] = union(all, shipped)
+	return nil
+}
+
+func union(list, more []any) []any {
+	for _, item := range more {
+		if !slices.ContainsFunc(list, func(known any) bool { return kube.Same(known, item) }) {
+			list = append(list, item)
+		}
+	}
+	return list
 }

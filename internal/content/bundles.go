@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/catalog"
 	"davit.dev/davit/internal/image"
 )
 
@@ -73,6 +74,14 @@ func (l *Library) Bundle(ctx context.Context, request Request) (*bundle.Bundle, 
 		go l.fetch(ctx, key, f, request)
 	}
 	return nil, f.err
+}
+
+// Offered returns the content of a catalog's bundle: its image's, for which it fills in the request, or else its own.
+func (l *Library) Offered(ctx context.Context, offered *catalog.Bundle, request Request) (*bundle.Bundle, error) {
+	if request.Reference = offered.Image; offered.Image == "" {
+		return offered.Content()
+	}
+	return l.Bundle(ctx, request)
 }
 
 func (l *Library) fetch(ctx context.Context, key fetchKey, f *fetch, request Request) {

@@ -129,6 +129,14 @@ func (l *Library) Visible(namespace string) []*Source {
 	return sources
 }
 
+// Find returns the named catalog if the namespace sees it, else nil.
+func (l *Library) Find(namespace string, name kube.Key) *Source {
+	if name.Namespace != namespace && name.Namespace != l.GlobalNamespace {
+		return nil
+	}
+	return l.cluster.Catalogs.Get(name.Namespace, name.Name)
+}
+
 // specOf is the part of a source that decides its content.
 func specOf(source *Source) string {
 	spec := source.Spec

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -42,7 +43,7 @@ func (l *Library) open(ctx context.Context, source *Source, reference string) (a
 		if !viaNode {
 			return nil, fmt.Errorf("%s can be pulled only through a node, which needs its CatalogSource", reference)
 		}
-		return handover.Open(ctx, l.cluster, l.routes.Helper, source, reference)
+		return l.throughNode(ctx, source, reference, false)
 	}
 	credentials, err := l.credentials(ctx, source)
 	if err != nil {
@@ -53,11 +54,17 @@ func (l *Library) open(ctx context.Context, source *Source, reference string) (a
 	if !viaNode || !errors.As(err, &failure) || !failure.NodeMayKnow {
 		return direct, err
 	}
-	pulled, nodeErr := handover.Open(ctx, l.cluster, l.routes.Helper, source, reference)
+	pulled, nodeErr := l.throughNode(ctx, source, reference, failure.Refused)
 	if nodeErr != nil {
 		return nil, fmt.Errorf("%w; through a node: %w", err, nodeErr)
 	}
 	return pulled, nil
+}
+
+// throughNode takes an image that a node holds already only where that cannot be another tenant's private one.
+func (l *Library) throughNode(ctx context.Context, source *Source, reference string, refused bool) (artifact, error) {
+	secretsElsewhere := slices.ContainsFunc(l.cluster.Catalogs.All(), func(other *Source) bool { return other.Namespace != source.Namespace && l.Private(other) })
+	return handover.Open(ctx, l.cluster, l.routes.Helper, source, reference, refused || secretsElsewhere)
 }
 
 func (l *Library) credentials(ctx context.Context, source *Source) (image.Credentials, error) {

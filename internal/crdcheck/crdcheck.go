@@ -60,8 +60,7 @@ func Check(ctx context.Context, reader client.Reader, live, next *crd, converts 
 			if err != nil {
 				return findings, fmt.Errorf("%w: schema of version %s: %w", ErrRefused, version.Name, err)
 			}
-			kind := schema.GroupVersionKind{Group: live.Spec.Group, Version: old.Name, Kind: live.Spec.Names.Kind + "List"}
-			if err := each(ctx, reader, kind, inspect); err != nil {
+			if err := each(ctx, reader, live, old.Name, inspect); err != nil {
 				return findings, fmt.Errorf("reading the objects of %s: %w", live.Name, err)
 			}
 		}
@@ -77,13 +76,18 @@ func named(name string) func(extensionsv1.CustomResourceDefinitionVersion) bool 
 	return func(v extensionsv1.CustomResourceDefinitionVersion) bool { return v.Name == name }
 }
 
-// newInspector treats an object as the API server would: it prunes, defaults and validates.
-func newInspector(props *extensionsv1.JSONSchemaProps, validate bool, findings *Findings) (func(*unstructured.Unstructured), error) {
+func shapeOf(props *extensionsv1.JSONSchemaProps) (*apiextensions.JSONSchemaProps, *structural.Structural, error) {
 	internal := &apiextensions.JSONSchemaProps{}
 	if err := extensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(props, internal, nil); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	shape, err := structural.NewStructural(internal)
+	return internal, shape, err
+}
+
+// newInspector treats an object as the API server would: it prunes, defaults and validates.
+func newInspector(props *extensionsv1.JSONSchemaProps, validate bool, findings *Findings) (func(*unstructured.Unstructured), error) {
+	internal, shape, err := shapeOf(props)
 	if err != nil {
 		return nil, err
 	}
@@ -111,10 +115,10 @@ func newInspector(props *extensionsv1.JSONSchemaProps, validate bool, findings *
 	}, err
 }
 
-func each(ctx context.Context, reader client.Reader, kind schema.GroupVersionKind, visit func(*unstructured.Unstructured)) error {
+func each(ctx context.Context, reader client.Reader, live *crd, version string, visit func(*unstructured.Unstructured)) error {
 	for token := ""; ; {
 		page := &unstructured.UnstructuredList{}
-		page.SetGroupVersionKind(kind)
+		page.SetGroupVersionKind(schema.GroupVersionKind{Group: live.Spec.Group, Version: version, Kind: live.Spec.Names.Kind + "List"})
 		if err := reader.List(ctx, page, client.Limit(pageSize), client.Continue(token)); err != nil {
 			return err
 		}

@@ -37,13 +37,17 @@ type Image struct {
 }
 
 // Open starts a pod of the image beside the source, with the source's pull secrets. Helper is Davit's own image.
-func Open(ctx context.Context, cluster *kube.Cluster, helper string, source *v1alpha1.CatalogSource, reference string) (*Image, error) {
+// With authenticate set, the registry must accept the node's or the source's credentials even if the node has the image.
+func Open(ctx context.Context, cluster *kube.Cluster, helper string, source *v1alpha1.CatalogSource, reference string, authenticate bool) (*Image, error) {
 	pod := render.CatalogPod(source, reference, true)
 	pod.GenerateName, pod.Labels = render.CatalogServiceName(source)+"-files-", map[string]string{label: "true"}
 	pod.Spec.RestartPolicy, pod.Spec.ActiveDeadlineSeconds, pod.Spec.TerminationGracePeriodSeconds = corev1.RestartPolicyNever, new(int64(lifetime.Seconds())), new(int64(0))
 	pod.Spec.Volumes = []corev1.Volume{{Name: "davit", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 	holder := &pod.Spec.Containers[0]
 	holder.Command, holder.WorkingDir, holder.VolumeMounts = []string{program, "handover", "wait"}, "/", []corev1.VolumeMount{{Name: "davit", MountPath: "/.davit"}}
+	if authenticate {
+		holder.ImagePullPolicy = corev1.PullAlways
+	}
 	installer := *holder
 	installer.Name, installer.Image, installer.ImagePullPolicy = "install", helper, corev1.PullIfNotPresent
 	installer.Command, installer.Args = nil, []string{"handover", "install", program}

@@ -62,6 +62,8 @@ type PullError struct {
 	Reference, Cause string
 	// NodeMayKnow says that the cause may be a credential, a mirror or a CA that only the nodes have.
 	NodeMayKnow bool
+	// Refused says that the registry wants other credentials.
+	Refused bool
 }
 
 func (e *PullError) Error() string { return fmt.Sprintf("pulling %s: %s", e.Reference, e.Cause) }
@@ -93,5 +95,5 @@ func pullError(reference string, err error) error {
 	}
 	refused := response != nil && (response.StatusCode == http.StatusUnauthorized || response.StatusCode == http.StatusForbidden)
 	unknown := response == nil && (lookup != nil || distrust != nil || network != nil || errors.Is(err, errNeedsTLS))
-	return &PullError{Reference: reference, Cause: cause, NodeMayKnow: !errors.Is(err, errLinkLocal) && (refused || unknown)}
+	return &PullError{Reference: reference, Cause: cause, Refused: refused, NodeMayKnow: !errors.Is(err, errLinkLocal) && (refused || unknown)}
 }

@@ -50,7 +50,7 @@ var (
 // OwnService is the Service of Davit's pods.
 const OwnService = "davit-packages"
 
-// RecordLabel marks the ConfigMaps in Davit's namespace that record installs.
+// RecordLabel marks the ConfigMaps and Secrets in Davit's namespace that record installs.
 const RecordLabel = "davit.dev/record"
 
 // Cluster holds the watched objects, and writes so that they are current when the write returns.
@@ -88,7 +88,7 @@ type Cluster struct {
 	Certificates *Store[*corev1.Secret]
 	Validating   *Store[*admissionv1.ValidatingWebhookConfiguration]
 	Mutating     *Store[*admissionv1.MutatingWebhookConfiguration]
-	// These hold only what is owned by a CSV or part of an Operator.
+	// These hold only what is owned by a CSV, or is part of an Operator or of a record.
 	Secrets, ConfigMaps *Store[*Metadata]
 	Records             *Store[*corev1.ConfigMap]
 	// OwnEndpoints are those of Davit's pods, and CatalogEndpoints lead catalogs' Services to them.
@@ -102,6 +102,9 @@ type Cluster struct {
 	informers []cache.SharedIndexInformer
 	stores    map[schema.GroupKind][]watched
 	crds      sync.Map
+	// later maps a kind to its laterWatch.
+	later sync.Map
+	onAny []func(schema.GroupKind, client.Object)
 }
 
 // Connect prepares the stores. Run fills them.
@@ -170,7 +173,9 @@ func (c *Cluster) watchKubernetes() {
 	c.OwnEndpoints = newStore(c, &discoveryv1.EndpointSlice{}, selection{namespace: c.Namespace, labels: discoveryv1.LabelServiceName + "=" + OwnService})
 	c.CatalogEndpoints = newStore(c, &discoveryv1.EndpointSlice{}, selection{labels: discoveryv1.LabelManagedBy + "=davit.dev"})
 
-	related := selection{keep: func(o client.Object) bool { return len(naming.ComponentLabels(o))+len(naming.OwnersOf(o)) > 0 }}
+	related := selection{keep: func(o client.Object) bool {
+		return len(naming.ComponentLabels(o))+len(naming.OwnersOf(o)) > 0 || o.GetNamespace() == c.Namespace && o.GetLabels()[RecordLabel] != ""
+	}}
 	c.Secrets = newStore(c, metadataOf(corev1.SchemeGroupVersion.WithKind("Secret")), related)
 	c.ConfigMaps = newStore(c, metadataOf(corev1.SchemeGroupVersion.WithKind("ConfigMap")), related)
 	c.CRDs.OnChange(func(before, after *Metadata) {
@@ -213,7 +218,7 @@ func (c *Cluster) KindOf(object runtime.Object) schema.GroupVersionKind {
 // Cached returns the whole of an object if a store has it, else nil.
 func (c *Cluster) Cached(like client.Object) client.Object {
 	for _, store := range c.stores[c.KindOf(like).GroupKind()] {
-		cached := store.lookup(like.GetNamespace(), like.GetName())
+		cached := store.Untyped().Get(like.GetNamespace(), like.GetName())
 		if _, partial := cached.(*Metadata); cached != nil && !partial {
 			return cached
 		}

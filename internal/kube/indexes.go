@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,7 +42,7 @@ const (
 	// BySelecting finds, under the key Selecting, the groups whose targets follow labels.
 	BySelecting = "selecting"
 	Selecting   = "true"
-	// ByGroupNamespace finds ClusterRoles by the namespace of the group that owns them.
+	// ByGroupNamespace finds ClusterRoles by the namespace of the group that owns them, and each Revenant under "".
 	ByGroupNamespace = "group-namespace"
 	// BySubject finds bindings by the user name of a service account.
 	BySubject = "subject"
@@ -112,10 +113,19 @@ var operatorIndexes = cache.Indexers{
 	ByIdentity: index(func(operator *operatorsv1.Operator) []string { return []string{naming.ComponentLabel(operator.Name)} }),
 }
 
+var groupRoleName = regexp.MustCompile(`^olm\.og\..+\.(admin|edit|view)-[0-9a-zA-Z]{30,38}$`)
+
+// Revenant reports whether a ClusterRole is a group's that was deleted while Kubernetes aggregated it, and so came back with nothing but rules.
+func Revenant(role *rbacv1.ClusterRole) bool {
+	return len(role.Labels) == 0 && role.AggregationRule == nil && groupRoleName.MatchString(role.Name)
+}
+
 var clusterRoleIndexes = cache.Indexers{
 	ByGroupNamespace: index(func(role *rbacv1.ClusterRole) []string {
 		if owner := naming.OwnerOf(role); owner.Kind == naming.GroupKind {
 			return []string{owner.Namespace}
+		} else if Revenant(role) {
+			return []string{""}
 		}
 		return nil
 	}),

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
 	"davit.dev/davit/internal/naming"
 )
@@ -65,6 +66,29 @@ func first(csvs []*CSV) *CSV {
 		return nil
 	}
 	return csvs[0]
+}
+
+// SubscriptionOf returns the Subscription that installed a CSV, or is installing it or its successor, or nil.
+func (c *Cluster) SubscriptionOf(csv *CSV) *v1alpha1.Subscription {
+	subscriptions := c.Subscriptions.In(csv.Namespace)
+	for _, member := range append([]*CSV{csv}, c.Descendants(csv)...) {
+		for _, subscription := range subscriptions {
+			if status := subscription.Status; subscription.Spec != nil && (status.InstalledCSV == member.Name || status.CurrentCSV == member.Name) {
+				return subscription
+			}
+		}
+	}
+	return nil
+}
+
+// Subscribed returns the CSVs that a Subscription names, and those that they replace.
+func (c *Cluster) Subscribed(subscription *v1alpha1.Subscription) (csvs []*CSV) {
+	for _, name := range []string{subscription.Status.InstalledCSV, subscription.Status.CurrentCSV} {
+		if csv := c.Original(subscription.Namespace, name); csv != nil && !slices.Contains(csvs, csv) {
+			csvs = append(append(csvs, csv), slices.DeleteFunc(c.Ancestors(csv), func(older *CSV) bool { return slices.Contains(csvs, older) })...)
+		}
+	}
+	return csvs
 }
 
 // Group returns a namespace's one OperatorGroup, or says why nothing can be installed there.

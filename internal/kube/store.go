@@ -157,7 +157,7 @@ func (s *Store[T]) await(ctx context.Context, written client.Object, deleted boo
 		done, advanced := atLeast(s.seen, written.GetResourceVersion()), s.advanced
 		s.mutex.Unlock()
 		if deleted {
-			cached := s.lookup(written.GetNamespace(), written.GetName())
+			cached := s.Untyped().Get(written.GetNamespace(), written.GetName())
 			done = cached == nil || cached.GetUID() != written.GetUID() || cached.GetDeletionTimestamp() != nil
 		}
 		if done {
@@ -169,8 +169,4 @@ func (s *Store[T]) await(ctx context.Context, written client.Object, deleted boo
 			return
 		}
 	}
-}
-
-func (s *Store[T]) lookup(namespace, name string) client.Object {
-	return s.Untyped().Get(namespace, name)
 }

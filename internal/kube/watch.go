@@ -42,12 +42,19 @@ type selection struct {
 // watched is what the Cluster needs of each Store.
 type watched interface {
 	await(ctx context.Context, written client.Object, deleted bool)
-	lookup(namespace, name string) client.Object
+	Untyped() AnyStore
 }
 
-// newStore watches objects like the example. Custom resources arrive unstructured and are decoded one by one,
-// so that one that does not decode cannot break the watch for all.
+// newStore watches objects like the example from the start.
 func newStore[T client.Object](c *Cluster, example T, selected selection) *Store[T] {
+	store, kind := buildStore(c, example, selected), c.KindOf(example).GroupKind()
+	c.informers, c.stores[kind] = append(c.informers, store.informer), append(c.stores[kind], store)
+	return store
+}
+
+// buildStore prepares a watch. Custom resources arrive unstructured and are decoded one by one,
+// so that one that does not decode cannot break the watch for all.
+func buildStore[T client.Object](c *Cluster, example T, selected selection) *Store[T] {
 	kind := c.KindOf(example)
 	selector, err := labels.Parse(selected.labels)
 	if err != nil {
@@ -73,8 +80,6 @@ func newStore[T client.Object](c *Cluster, example T, selected selection) *Store
 	}), wire, 0, indexes)
 	_ = store.informer.SetTransform(func(item any) (any, error) { return slim(item.(client.Object), example), nil })
 	store.Untyped().OnEach(store.advance)
-	c.informers = append(c.informers, store.informer)
-	c.stores[kind.GroupKind()] = append(c.stores[kind.GroupKind()], store)
 	return store
 }
 

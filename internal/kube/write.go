@@ -36,6 +36,11 @@ func Rehearse(ctx context.Context) context.Context {
 	return context.WithValue(ctx, rehearsalKey{}, true)
 }
 
+// InEarnest undoes Rehearse.
+func InEarnest(ctx context.Context) context.Context {
+	return context.WithValue(ctx, rehearsalKey{}, nil)
+}
+
 // Rehearsing reports whether the writes of a context are dry runs.
 func Rehearsing(ctx context.Context) bool { return ctx.Value(rehearsalKey{}) != nil }
 

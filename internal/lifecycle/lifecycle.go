@@ -36,6 +36,10 @@ type Facts struct {
 	Successor string
 	// Superseded says that the successor has taken over, whatever became of this CSV.
 	Superseded bool
+	// GivenUp says that a plan has put the successor in this CSV's place, so that nothing is done for it any more.
+	GivenUp bool
+	// Paused forbids any write to the CSV's objects.
+	Paused bool
 	// Collectable says that this is the oldest of its chain and that its replacement has succeeded.
 	Collectable bool
 	FailForward bool
@@ -65,7 +69,7 @@ type Attempt struct {
 func Run(start State, facts Facts, install func() Facts) []State {
 	var path []State
 	for state := start; ; {
-		if state.Phase == olm.CSVPhaseInstallReady && facts.Attempt == nil && facts.Refusal == nil && !facts.Superseded {
+		if state.Phase == olm.CSVPhaseInstallReady && facts.Attempt == nil && facts.Refusal == nil && !facts.Superseded && !facts.Paused {
 			facts = install()
 		}
 		if state.Phase != start.Phase || facts.Attempt != nil {
@@ -93,7 +97,7 @@ func Next(s State, f Facts) State {
 	switch {
 	case s.Phase == olm.CSVPhaseDeleting:
 		return s
-	case f.Refusal != nil:
+	case f.Refusal != nil && !f.GivenUp:
 		return failed(f.Refusal.Reason, f.Refusal.Message)
 	case f.Superseded && s.Phase != olm.CSVPhaseReplacing:
 		return replacing(f)
@@ -157,7 +161,7 @@ func fromPending(s State, f Facts) State {
 	if f.PredecessorBusy {
 		return pending(olm.CSVReasonRequirementsUnknown, "waiting for the csv that this one replaces to succeed and step aside")
 	}
-	if f.Attempt != nil {
+	if f.Attempt != nil || f.Paused {
 		return s
 	}
 	return State{olm.CSVPhaseInstallReady, olm.CSVReasonRequirementsMet, "all requirements found, attempting install"}
@@ -180,7 +184,7 @@ func fromInstallReady(s State, f Facts) State {
 func repair(f Facts) (State, bool) {
 	_, unfit := refused(f)
 	switch {
-	case f.Attempt != nil:
+	case f.Attempt != nil, f.Paused:
 		return State{}, false
 	case f.CertDue:
 		return pending(olm.CSVReasonNeedsCertRotation, "CSV owns resources that require a cert refresh"), true
@@ -240,7 +244,7 @@ func fromFailed(s State, f Facts) State {
 	if f.FailForward && f.Successor != "" {
 		return replacing(f)
 	}
-	if f.Attempt != nil {
+	if f.Attempt != nil || f.Paused && !Running(s) {
 		return s
 	}
 	if tenancy.Refused(s.Reason) {

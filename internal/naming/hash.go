@@ -67,3 +67,11 @@ func Hashed(stem, hash string) string {
 	}
 	return stem + "-" + hash
 }
+
+// Abridge keeps the first few items of a list for a message, and counts the rest after a prefix such as "and ".
+func Abridge(items []string, shown int, prefix string) []string {
+	if len(items) <= shown {
+		return items
+	}
+	return append(items[:shown:shown], prefix+strconv.Itoa(len(items)-shown)+" more")
+}

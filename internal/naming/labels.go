@@ -31,6 +31,9 @@ const (
 	CSVFinalizer    = "operators.coreos.com/csv-cleanup"
 )
 
+// GivenUpFor labels a CSV that a plan has replaced without waiting for it to be healthy. Its value is the LabelValue of its successor.
+const GivenUpFor = "davit.dev/given-up-for"
+
 // Kinds that can stand in owner labels.
 const (
 	CSVKind   = v1alpha1.ClusterServiceVersionKind

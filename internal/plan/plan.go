@@ -27,6 +27,8 @@ const (
 	KeyAnnotation = "davit.dev/plan-key"
 	// ContentAnnotation identifies the content that those choices had.
 	ContentAnnotation = "davit.dev/plan-content"
+	// BackAnnotation lists, with commas, the CSVs that are a rollback or a downgrade.
+	BackAnnotation = "davit.dev/goes-back-to"
 )
 
 // BundleSecretKind is the step kind of a Secret that a bundle ships.
@@ -181,9 +183,21 @@ func Created(p *v1alpha1.InstallPlan, csv string) bool {
 	})
 }
 
+// GoesBackTo reports whether the plan installs a CSV in place of a later version.
+func GoesBackTo(p *v1alpha1.InstallPlan, csv string) bool {
+	return slices.Contains(strings.Split(p.Annotations[BackAnnotation], ","), csv)
+}
+
+// Own reports whether a plan is one that Davit made.
+func Own(p *v1alpha1.InstallPlan) bool { return p.Annotations[KeyAnnotation] != "" }
+
+// Begun reports whether a plan has carried out any step.
+func Begun(p *v1alpha1.InstallPlan) bool {
+	return slices.ContainsFunc(p.Status.Plan, func(step *v1alpha1.Step) bool { return step != nil && Done(step) })
+}
+
 // Supersedes reports whether a later plan has taken the place of one of Davit's that has done nothing yet.
 func Supersedes(later, earlier *v1alpha1.InstallPlan) bool {
-	begun := slices.ContainsFunc(earlier.Status.Plan, func(step *v1alpha1.Step) bool { return step != nil && Done(step) })
-	return later.Spec.Generation > earlier.Spec.Generation && earlier.Annotations[KeyAnnotation] != "" && !begun &&
+	return later.Spec.Generation > earlier.Spec.Generation && Own(earlier) && !Begun(earlier) &&
 		slices.ContainsFunc(earlier.OwnerReferences, func(ref metav1.OwnerReference) bool { return naming.References(later, ref.UID) })
 }

@@ -33,7 +33,9 @@ func Ensure(ctx context.Context, c *kube.Cluster, csv *kube.CSV, group *operator
 	switch {
 	case holdsAnyway(c, csv, namespace):
 	case planned != nil:
-		grants = planned.Grants
+		if grants = planned.Grants; planned.Unvouched {
+			ctx = kube.As(ctx, tenancy.ScopedUser(group))
+		}
 	default:
 		// Tenants can label roles, so under a scoped group these reach no further than its account could grant.
 		grants, ctx = labelledGrants(c, csv, namespace), kube.As(ctx, tenancy.ScopedUser(group))

@@ -5,9 +5,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
 	"davit.dev/davit/internal/apply"
@@ -16,24 +18,26 @@ import (
 	"davit.dev/davit/internal/render"
 )
 
-// Version is the format that this release writes.
-const Version = 1
+// Format is the version of the format that this release writes.
+const Format = 1
 
 const dataKey = "record.json"
 
 // Record is what a plan installed for one CSV.
 type Record struct {
-	Version int `json:"version"`
-	// Namespace, Name and UID are the CSV's.
+	Format int `json:"version"`
+	// Namespace and UID are the CSV's.
 	Namespace string    `json:"namespace"`
-	Name      string    `json:"name"`
 	UID       types.UID `json:"uid"`
-	// Image is the bundle's reference by digest. Inline content has none.
-	Image string `json:"image,omitempty"`
+	Lineage
+	// Objects are those that are kept in repair.
+	Objects []*kube.Metadata `json:"objects,omitempty"`
 	// Claims are the objects that go when no CSV ships them any more.
 	Claims []*kube.Metadata `json:"claims,omitempty"`
 	// Grants are the only rights that the operator gets in its target namespaces.
 	Grants []render.Grant `json:"grants,omitempty"`
+	// Unvouched says that no catalog has those grants, so that they reach no further than a scoped group's account could grant.
+	Unvouched bool `json:"unvouched,omitempty"`
 }
 
 // name is the same for each CSV that ever has that name, so that a record cannot be left behind unseen.
@@ -41,13 +45,42 @@ func name(namespace, csv string) string {
 	return "davit-install-" + naming.FNV(namespace+"/"+csv)
 }
 
-// Write stores a record.
-func Write(ctx context.Context, c *kube.Cluster, r Record) error {
-	r.Version = Version
-	_, err := apply.Ensure(kube.As(ctx, ""), c, &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: name(r.Namespace, r.Name), Labels: map[string]string{kube.RecordLabel: "install"}},
-		Data:       map[string]string{dataKey: string(naming.JSON(r))},
-	})
+// Write stores a record with the objects of its release, and keeps those of the last healthy one.
+func Write(ctx context.Context, c *kube.Cluster, r Record, objects []*unstructured.Unstructured) error {
+	ctx = kube.As(ctx, "")
+	var parts map[string][]byte
+	r.Content, parts = pack(objects)
+	stored, err := store(ctx, c, r)
+	if err != nil {
+		return err
+	}
+	names := r.Content
+	if r.LastHealthy != nil {
+		names = slices.Concat(names, r.LastHealthy.Content)
+	}
+	return keep(ctx, c, stored, names, parts)
+}
+
+func store(ctx context.Context, c *kube.Cluster, r Record) (*corev1.ConfigMap, error) {
+	r.Format = Format
+	data := map[string]string{dataKey: string(naming.JSON(r))}
+	if stored := c.Records.Get(c.Namespace, name(r.Namespace, r.Name)); stored != nil {
+		return kube.Change(ctx, c, stored, func(stored *corev1.ConfigMap) { stored.Data = data })
+	}
+	stored := &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: name(r.Namespace, r.Name), Labels: map[string]string{kube.RecordLabel: "install"}}, Data: data,
+	}
+	return stored, c.Create(ctx, stored)
+}
+
+// MarkHealthy notes that a CSV has run well for long enough. Its status forgets that in time.
+func MarkHealthy(ctx context.Context, c *kube.Cluster, csv metav1.Object) error {
+	r, err := Of(c, csv)
+	if r == nil {
+		return err
+	}
+	r.Healthy = true
+	_, err = store(ctx, c, *r)
 	return err
 }
 
@@ -70,8 +103,8 @@ func Parse(stored *corev1.ConfigMap) (*Record, error) {
 	if err := json.Unmarshal([]byte(stored.Data[dataKey]), r); err != nil {
 		return nil, fmt.Errorf("install record %s/%s is damaged: %w", stored.Namespace, stored.Name, err)
 	}
-	if r.Version != Version {
-		return nil, fmt.Errorf("install record %s/%s has format %d, and this release reads %d", stored.Namespace, stored.Name, r.Version, Version)
+	if r.Format != Format {
+		return nil, fmt.Errorf("install record %s/%s has format %d, and this release reads %d", stored.Namespace, stored.Name, r.Format, Format)
 	}
 	return r, nil
 }

@@ -88,7 +88,8 @@ func CatalogPod(s *source, image string, restricted bool) *corev1.Pod {
 	container := corev1.Container{Name: "registry-server", Image: image, ImagePullPolicy: corev1.PullAlways, Resources: corev1.ResourceRequirements{
 		Requests: corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("10m"), corev1.ResourceMemory: resource.MustParse("50Mi")},
 	}}
-	if strings.Contains(image, "@") {
+	// Beside an address, the image has not been opened with the source's credentials, and the node's copy may be another tenant's.
+	if strings.Contains(image, "@") && s.Spec.Address == "" {
 		container.ImagePullPolicy = corev1.PullIfNotPresent
 	}
 	pod := &corev1.Pod{ObjectMeta: ownedByCatalog(s, ""), Spec: corev1.PodSpec{
@@ -139,12 +140,16 @@ func CatalogServer(s *source, image string, namespace *corev1.Namespace) *appsv1
 	return deployment
 }
 
-// CatalogFence admits only its own namespace and Davit's to the pod of a private catalog.
-func CatalogFence(s *source, davitNamespace string) *networkingv1.NetworkPolicy {
+// CatalogFence admits everyone to a catalog's pod or, if it is private, only its own namespace and Davit's.
+func CatalogFence(s *source, private bool, davitNamespace string) *networkingv1.NetworkPolicy {
+	admitted := networkingv1.NetworkPolicyIngressRule{Ports: []networkingv1.NetworkPolicyPort{{Port: new(intstr.FromInt32(registryapi.Port))}}}
+	if private {
+		admitted.From = []networkingv1.NetworkPolicyPeer{{NamespaceSelector: &metav1.LabelSelector{
+			MatchExpressions: []metav1.LabelSelectorRequirement{{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpIn, Values: []string{s.Namespace, davitNamespace}}},
+		}}}
+	}
 	return &networkingv1.NetworkPolicy{ObjectMeta: ownedByCatalog(s, CatalogServiceName(s)+"-grpc-server"), Spec: networkingv1.NetworkPolicySpec{
 		PodSelector: metav1.LabelSelector{MatchLabels: catalogLabels(s)}, PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress},
-		Ingress: []networkingv1.NetworkPolicyIngressRule{{From: []networkingv1.NetworkPolicyPeer{{NamespaceSelector: &metav1.LabelSelector{
-			MatchExpressions: []metav1.LabelSelectorRequirement{{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpIn, Values: []string{s.Namespace, davitNamespace}}},
-		}}}}},
+		Ingress: []networkingv1.NetworkPolicyIngressRule{admitted},
 	}}
 }

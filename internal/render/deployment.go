@@ -2,6 +2,7 @@ package render
 
 import (
 	"cmp"
+	"encoding/json"
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -11,15 +12,49 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/settings"
 )
 
 // Settings are what shapes a Deployment from outside its CSV.
 type Settings struct {
-	Config *v1alpha1.SubscriptionConfig
+	Tuning
 	// Proxy holds the cluster's proxy variables.
 	Proxy []corev1.EnvVar
 	// CAHash is set for a Deployment that serves an API or a webhook.
 	CAHash string
+}
+
+// Tuning is what a Subscription asks of its operator's Deployments.
+type Tuning struct {
+	Config  *v1alpha1.SubscriptionConfig `json:"config,omitempty"`
+	Patches []settings.Patch             `json:"patches,omitempty"`
+}
+
+// tuningKey annotates a Deployment with the Tuning that it was given.
+const tuningKey = "davit.dev/tuning"
+
+// TuningOf returns what a Deployment, which may be nil, was last given.
+func TuningOf(deployment *appsv1.Deployment) (tuning Tuning) {
+	if deployment != nil {
+		_ = json.Unmarshal([]byte(deployment.Annotations[tuningKey]), &tuning) // Absent for most.
+	}
+	return tuning
+}
+
+// UnusedPatches names what patches are for and a CSV lacks.
+func UnusedPatches(csv *v1alpha1.ClusterServiceVersion, patches []settings.Patch) (absent []string) {
+	entries := csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs
+	for _, patch := range patches {
+		at := slices.IndexFunc(entries, func(entry v1alpha1.StrategyDeploymentSpec) bool { return entry.Name == patch.Deployment })
+		if at < 0 {
+			absent = append(absent, "Deployment "+patch.Deployment)
+			continue
+		}
+		for _, container := range patch.ApplyTo(entries[at].Spec.DeepCopy()) {
+			absent = append(absent, "container "+container+" in Deployment "+patch.Deployment)
+		}
+	}
+	return absent
 }
 
 // ProxyVariables are the variables that carry a proxy configuration.
@@ -42,6 +77,14 @@ func Deployment(csv *v1alpha1.ClusterServiceVersion, entry v1alpha1.StrategyDepl
 	}
 	config.Env = append(config.Env, corev1.EnvVar{Name: "OPERATOR_CONDITION_NAME", Value: csv.Name})
 	configure(deployment, config)
+	for _, patch := range settings.Patches {
+		if patch.Deployment == entry.Name {
+			patch.ApplyTo(&deployment.Spec)
+		}
+	}
+	if settings.Config != nil || len(settings.Patches) > 0 {
+		deployment.Annotations = naming.Merge(deployment.Annotations, map[string]string{tuningKey: string(naming.JSON(settings.Tuning))})
+	}
 
 	deployment.Spec.RevisionHistoryLimit = new(int32(1))
 	deployment.Labels = naming.Merge(entry.Label, deployment.Labels, map[string]string{naming.DeploymentHash: naming.HashJSON(deployment.Spec)})

@@ -9,6 +9,8 @@ import (
 	"github.com/go-air/gini"
 	"github.com/go-air/gini/z"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"davit.dev/davit/internal/naming"
 )
 
 // formula is a graph as clauses. Each rule has a literal that switches it on, so that a conflict names its rules.
@@ -210,12 +212,8 @@ func (f *formula) explain(rules []z.Lit, facts ...z.Lit) Unsatisfiable {
 	for _, rule := range core {
 		statements.Insert(f.statements[rule])
 	}
-	sorted := sets.List(statements)
 	const shown = 12
-	if len(sorted) > shown {
-		sorted = append(sorted[:shown], fmt.Sprintf("and %d more", len(sorted)-shown))
-	}
-	return sorted
+	return naming.Abridge(sets.List(statements), shown, "and ")
 }
 
 func alternatives(nodes []*node) string {
@@ -228,11 +226,8 @@ func alternatives(nodes []*node) string {
 func listed(nodes []*node, conjunction string) string {
 	const shown = 4
 	var labels []string
-	for _, n := range nodes[:min(len(nodes), shown)] {
+	for _, n := range nodes {
 		labels = append(labels, n.label)
 	}
-	if len(nodes) > shown {
-		labels = append(labels, fmt.Sprintf("%d more", len(nodes)-shown))
-	}
-	return strings.Join(labels, " "+conjunction+" ")
+	return strings.Join(naming.Abridge(labels, shown, ""), " "+conjunction+" ")
 }

@@ -1,7 +1,6 @@
 package resolve
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -42,7 +41,9 @@ type root struct {
 	Outcome
 	installed  *node
 	candidates []*node
-	chosen     *node
+	// earlier are those of the candidates that are a step back.
+	earlier []*node
+	chosen  *node
 }
 
 // graph is the part of the catalogs that the Wants can reach.
@@ -95,42 +96,6 @@ func (g *graph) checkClock() time.Duration {
 		panic(errTooHard)
 	}
 	return left
-}
-
-func (g *graph) root(want Want) *root {
-	r := &root{Want: want}
-	if i := slices.IndexFunc(g.existing, func(n *node) bool { return n.name == want.Installed }); i >= 0 {
-		r.installed = g.existing[i]
-	}
-	source, channels, err := g.channelsOf(want)
-	r.Err = err
-	for _, channel := range channels {
-		entries := channel.Order
-		if r.installed == nil && want.StartingCSV != "" {
-			entries = channel.Entries
-		}
-		for _, entry := range entries {
-			if r.accepts(entry) {
-				r.candidates = append(r.candidates, g.bundleNode(source, entry))
-			}
-		}
-	}
-	slices.SortStableFunc(r.candidates, func(a, b *node) int { return trueFirst(a.name == want.Prefer, b.name == want.Prefer) })
-	if r.installed != nil {
-		r.candidates = append(r.candidates, r.installed)
-	}
-	if r.Err == nil && len(r.candidates) == 0 {
-		r.Err = Unsatisfiable{fmt.Sprintf("no operators found with name %s in channel %s of package %s in the catalog referenced by subscription %s",
-			want.StartingCSV, cmp.Or(want.Channel, "*"), want.Package, want.Name)}
-	}
-	return r
-}
-
-func (r *root) accepts(entry *catalog.Entry) bool {
-	if r.installed != nil {
-		return !r.Hold && entry.Succeeds(r.installed.name, r.installed.traits.Version)
-	}
-	return r.StartingCSV == "" || r.StartingCSV == entry.Name
 }
 
 func (g *graph) channelsOf(want Want) (*Catalog, []*catalog.Channel, error) {

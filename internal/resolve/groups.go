@@ -98,7 +98,7 @@ func (g *graph) groups(chosen *solution) []*Group {
 		}
 		for _, r := range g.roots {
 			if r.chosen == n {
-				choice.Wants = append(choice.Wants, r.Name)
+				choice.Wants, choice.Back = append(choice.Wants, r.Name), slices.Contains(r.earlier, n)
 			}
 		}
 		group.Choices = append(group.Choices, choice)

@@ -13,6 +13,7 @@ import (
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/catalog"
+	"davit.dev/davit/internal/settings"
 )
 
 // Problem is everything that one namespace's resolution depends on.
@@ -41,10 +42,27 @@ type Want struct {
 	Catalog                             types.NamespacedName
 	// Installed names one of Problem.Installed, or nothing.
 	Installed string
-	// Hold keeps the installed version for now.
-	Hold bool
+	// Hold says why there is no upgrade for now, if so.
+	Hold string
+	// Range holds the versions that will do. Downgrade allows a step back into it.
+	Range     *settings.Range
+	Downgrade bool
+	// Origins are versions whose successors may take the installed one's place too, and Rejected names releases that may not.
+	Origins  []Origin
+	Rejected []string
+	// Unproven says that the installed version never ran well, so that its own successors do not count.
+	Unproven bool
+	// LastHealthy is the first choice for a step back, and RollBack asks for that step unless an upgrade will do.
+	LastHealthy *catalog.Bundle
+	RollBack    bool
 	// Prefer names a bundle that stays chosen while it is a candidate: that of a plan under review.
 	Prefer string
+}
+
+// Origin is a version that an upgrade may start from.
+type Origin struct {
+	Name    string         `json:"name"`
+	Version semver.Version `json:"version"`
 }
 
 // Installed is an existing CSV.
@@ -79,6 +97,8 @@ type Choice struct {
 	Catalog types.NamespacedName
 	// Replaces is the CSV that it upgrades, else what the catalog says it replaces.
 	Replaces string
+	// Back says that it is a rollback or a downgrade.
+	Back bool
 	// Wants chose it. A dependency has none.
 	Wants []string
 }

@@ -17,6 +17,7 @@ import (
 	"davit.dev/davit/internal/catalog"
 	"davit.dev/davit/internal/naming"
 	. "davit.dev/davit/internal/resolve"
+	"davit.dev/davit/internal/settings"
 )
 
 // properties reads a bundle such as "a2 +X ?Y b<2": version 2 of package a, which provides API X, and needs API Y and b below 2.
@@ -223,6 +224,42 @@ func TestEveryGroupKeepsTheNamespaceConsistent(t *testing.T) {
 		slices.Reverse(p.Installed)
 		if again := summary(Resolve(p)); again != summary(result) {
 			t.Fatalf("%s, then %s", summary(result), again)
+		}
+	})
+}
+
+func TestUpgradesEndAtTheTopOfTheRangeAndNeverLeaveIt(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		g := NewWithT(t)
+		var bundles []string
+		for i := range rapid.IntRange(1, 9).Draw(t, "versions") {
+			bundles = append(bundles, fmt.Sprint("a", i+1))
+		}
+		main, version := source("main", 0, bundles...), rapid.IntRange(1, len(bundles))
+		low, high, at := version.Draw(t, "low"), version.Draw(t, "high"), version.Draw(t, "installed")
+		low, high = min(low, high), max(low, high)
+		within, err := settings.ParseRange(fmt.Sprintf(">=%d <=%d", low, high))
+		g.Expect(err).NotTo(HaveOccurred())
+		downgrade, end := rapid.Bool().Draw(t, "downgrade"), high
+		if at > high && !downgrade {
+			end = at
+		}
+		for hops := 0; ; hops++ {
+			p := problem("a", installed(bundles[at-1]), main)
+			p.Wants[0].Range, p.Wants[0].Downgrade = within, downgrade
+			result := Resolve(p)
+			if len(result.Groups) == 0 {
+				g.Expect(at).To(Equal(end))
+				g.Expect(result.Outcomes["a"].HeldBack != "").To(Equal(at < len(bundles) || at > high), result.Outcomes["a"].HeldBack)
+				return
+			}
+			choice := result.Groups[0].Choices[0]
+			next := int(choice.Entry.Bundle.Version.Major)
+			g.Expect(next).To(BeNumerically("<=", high))
+			g.Expect(choice.Back).To(Equal(next < at))
+			g.Expect(choice.Back || next == at+1).To(BeTrue())
+			g.Expect(hops).To(BeNumerically("<", len(bundles)))
+			at = next
 		}
 	})
 }

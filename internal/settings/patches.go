@@ -16,17 +16,17 @@ import (
 // Patch changes one Deployment of an operator.
 type Patch struct {
 	Deployment string           `json:"deployment"`
-	Replicas   *int32           `json:"replicas"`
-	Containers []ContainerPatch `json:"containers"`
+	Replicas   *int32           `json:"replicas,omitzero"`
+	Containers []ContainerPatch `json:"containers,omitzero"`
 }
 
 // ContainerPatch changes one container or init container.
 type ContainerPatch struct {
 	Name string `json:"name"`
 	// Args replace the container's arguments, and ExtraArgs follow them.
-	Args      []string                     `json:"args"`
-	ExtraArgs []string                     `json:"extraArgs"`
-	Resources *corev1.ResourceRequirements `json:"resources"`
+	Args      []string                     `json:"args,omitzero"`
+	ExtraArgs []string                     `json:"extraArgs,omitzero"`
+	Resources *corev1.ResourceRequirements `json:"resources,omitzero"`
 }
 
 func parsePatches(text string) ([]Patch, error) {

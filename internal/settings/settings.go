@@ -114,3 +114,9 @@ func Stamp(subscription metav1.Object) string {
 	}
 	return " (" + strings.Join(parts, ", ") + ")"
 }
+
+// IsPaused reports whether a Subscription is paused, whatever may be wrong with its other settings.
+func IsPaused(subscription metav1.Object) bool {
+	s, _ := Of(subscription)
+	return s.Paused
+}

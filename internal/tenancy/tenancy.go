@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 )
 
 // Targets is a sorted list of namespaces. The single name "" means all.
@@ -86,7 +87,7 @@ func ScopedUser(group *operatorsv1.OperatorGroup) string {
 	if group.Spec.ServiceAccountName == "" {
 		return ""
 	}
-	return "system:serviceaccount:" + group.Namespace + ":" + group.Spec.ServiceAccountName
+	return serviceaccount.MakeUsername(group.Namespace, group.Spec.ServiceAccountName)
 }
 
 // FailsForward reports whether a failed upgrade may be superseded.

@@ -84,6 +84,11 @@ func TestADeletedGroupTakesOnlyItsOwnRolesAndLabels(test *testing.T) {
 	t.Eventually(marked(t, second)).Should(BeEmpty())
 	t.Expect(marked(t, first)()).To(ConsistOf(t.NS))
 	t.Until(first, func(g Gomega) { g.Expect(first.Status.Conditions).To(BeEmpty()) })
+
+	// Kubernetes' aggregation, which applies, brings back a role that is deleted under its hands.
+	revenant := clusterRole("olm.og.gone.edit-"+naming.Hash([]byte(t.NS)), Rule("pods"))
+	t.Create(revenant)
+	t.Gone(revenant)
 }
 
 func TestEachSetOfTargetsNeedsItsInstallModes(test *testing.T) {

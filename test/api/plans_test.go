@@ -24,7 +24,7 @@ func upgradeWithWidget(t *T, next *extensionsv1.CustomResourceDefinition, option
 	t.Catalog(first)
 	subscription := t.Subscribe(t.NS)
 	t.Shows(subscription, "Ready", "Running", "")
-	t.Eventually(func() error { return t.Client.Create(t.Ctx, t.Widget("v1", "stored", "red")) }).Should(Succeed())
+	storeWidget(t)
 	t.Publish(first, t.Bundle(t.CSV("2.0.0", append(options, Owns(next), Replaces(name(t, "1.0.0")))...), next))
 	return subscription
 }
@@ -234,7 +234,7 @@ func TestAFailedReleaseIsUpgradedUnderFailForward(test *testing.T) {
 		TargetNamespaces: []string{t.NS}, UpgradeStrategy: operatorsv1.UpgradeStrategyUnsafeFailForward,
 	}})
 	t.Catalog(t.Bundle(t.CSV("1.0.0")),
-		t.Bundle(t.CSV("2.0.0", Replaces(name(t, "1.0.0")), neverReady, func(csv *CSV) { Spec(csv).ProgressDeadlineSeconds = new(int32(1)) })),
+		t.Bundle(t.CSV("2.0.0", Replaces(name(t, "1.0.0")), fails)),
 		t.Bundle(t.CSV("3.0.0", Replaces(name(t, "2.0.0")))))
 	subscription := t.Subscription(t.NS)
 	subscription.Spec.StartingCSV = name(t, "1.0.0")

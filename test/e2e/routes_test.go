@@ -31,6 +31,29 @@ func TestImagesThatOnlyNodesCanPullAreReadThroughARestrictedPod(test *testing.T)
 	t.Eventually(func() []string { return t.Names(&corev1.PodList{}, client.InNamespace(catalogs.NS)) }).Should(BeEmpty())
 }
 
+func TestATenantGetsNoImageThatOnlyANodesCopyWouldGive(test *testing.T) {
+	t := begin(test)
+	image := nodesOnly + "/" + t.NS + "/catalog:1"
+	t.Must(t.Registry.Catalog(t.Ctx, image, t.Bundle(t.CSV("1.0.0"))))
+	tag, err := t.Registry.Locate(image)
+	t.Must(err)
+	found, err := remote.Head(tag)
+	t.Must(err)
+	reaches := func(in *T, state, message string, secrets ...string) {
+		source := NewSource(in.Meta("catalog"), nodesOnly+"/"+t.NS+"/catalog@"+found.Digest.String())
+		source.Spec.UpdateStrategy, source.Spec.Secrets = nil, secrets
+		t.Create(source)
+		t.Until(source, func(g Gomega) {
+			g.Expect(source.Status.GRPCConnectionState).To(HaveField("LastObservedState", state))
+			g.Expect(source.Status.Message).To(ContainSubstring(message))
+		})
+	}
+	reaches(t, "READY", "", "pull")
+	// From here on the registry refuses everyone, as it would a tenant without the secret.
+	t.Must(t.Registry.Remove(t.Ctx, image))
+	reaches(t.In(t.Namespace(nil)), "TRANSIENT_FAILURE", "a node cannot run")
+}
+
 func TestAnImageWithItsOwnServerRunsAsAPodAndFollowsItsTag(test *testing.T) {
 	t := begin(test)
 	t.Group(t.NS)

@@ -295,10 +295,11 @@ func (t *T) Subscription(pkg string) *v1alpha1.Subscription {
 	}}
 }
 
-// Subscribe creates a Subscription.
-func (t *T) Subscribe(pkg string) *v1alpha1.Subscription {
+// Subscribe creates a Subscription, with annotations as keys and values in turn.
+func (t *T) Subscribe(pkg string, annotations ...string) *v1alpha1.Subscription {
 	t.Helper()
 	subscription := t.Subscription(pkg)
+	annotate(subscription, annotations)
 	t.Create(subscription)
 	return subscription
 }

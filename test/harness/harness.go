@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -24,6 +25,7 @@ import (
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"davit.dev/davit/internal/settings"
 	"davit.dev/davit/test/publish"
 )
 
@@ -246,6 +248,29 @@ func (t *T) Shows(subscription *v1alpha1.Subscription, kind v1alpha1.Subscriptio
 		g.Expect(condition.Reason).To(gomega.Equal(reason), "%+v", subscription.Status.Conditions)
 		g.Expect(condition.Message).To(gomega.ContainSubstring(fragment))
 	})
+}
+
+// Ready waits for that condition to describe the Subscription as it now stands, with a reason, and a message with the fragment.
+func (t *T) Ready(subscription *v1alpha1.Subscription, reason, fragment string) {
+	t.Helper()
+	t.Until(subscription, func(g gomega.Gomega) {
+		ready, current := settings.Readiness(subscription)
+		g.Expect(current).To(gomega.BeTrue(), ready.Message)
+		g.Expect(ready.Reason).To(gomega.Equal(reason), ready.Message)
+		g.Expect(ready.Message).To(gomega.ContainSubstring(fragment))
+	})
+}
+
+// Annotate sets a Subscription's annotations, given as keys and values in turn.
+func (t *T) Annotate(subscription *v1alpha1.Subscription, annotations ...string) {
+	t.Helper()
+	t.Edit(subscription, func() { annotate(subscription, annotations) })
+}
+
+func annotate(subscription *v1alpha1.Subscription, annotations []string) {
+	for pair := range slices.Chunk(annotations, 2) {
+		metav1.SetMetaDataAnnotation(&subscription.ObjectMeta, pair[0], pair[1])
+	}
 }
 
 // Plan waits for a Subscription's plan to be in a phase.

@@ -108,3 +108,16 @@ func (r Registry) Program(ctx context.Context, reference, pkg string) (string, e
 	}
 	return r.Push(ctx, reference, Files{file: program}, oci.Config{Entrypoint: []string{"/" + file}, User: "65532:65532"})
 }
+
+// Remove deletes an image, so that it cannot be pulled by its digest.
+func (r Registry) Remove(ctx context.Context, reference string) error {
+	tag, err := r.Locate(reference)
+	if err != nil {
+		return err
+	}
+	found, err := remote.Head(tag, remote.WithContext(ctx))
+	if err != nil {
+		return err
+	}
+	return remote.Delete(tag.Context().Digest(found.Digest.String()), remote.WithContext(ctx))
+}

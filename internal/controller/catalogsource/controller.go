@@ -162,8 +162,5 @@ func invalidPackages(index *catalog.Index, named bool) string {
 		return fmt.Sprintf("%d packages are invalid", len(faults))
 	}
 	const shown = 5
-	if len(faults) > shown {
-		faults = append(faults[:shown], fmt.Sprintf("and %d more", len(faults)-shown))
-	}
-	return strings.Join(faults, "; ")
+	return strings.Join(naming.Abridge(faults, shown, "and "), "; ")
 }

@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"slices"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -27,9 +28,7 @@ func (c *controller) serve(ctx context.Context, source *content.Source, state co
 		return nil
 	case state.Server != "":
 		server := render.CatalogServer(source, state.Server, c.Namespaces.Get("", source.Namespace))
-		if wanted = append(wanted, render.CatalogService(source, 0)); c.library.Private(source) {
-			wanted = append(wanted, render.CatalogFence(source, c.Namespace))
-		}
+		wanted = append(wanted, render.CatalogService(source, 0), render.CatalogFence(source, c.library.Private(source), c.Namespace))
 		if err := apply.All(ctx, c.Cluster, wanted, onlyOwn(source)); err != nil {
 			return err
 		}
@@ -70,7 +69,7 @@ func onlyOwn(source *content.Source) apply.Adjust {
 
 func ownedByNamesake(object client.Object, source *content.Source) bool {
 	for _, ref := range object.GetOwnerReferences() {
-		if ref.Kind == "CatalogSource" && ref.Name == source.Name {
+		if ref.Kind == v1alpha1.CatalogSourceKind && ref.Name == source.Name {
 			return true
 		}
 	}
@@ -134,7 +133,7 @@ func (c *controller) watchServing() {
 	for _, store := range []kube.AnyStore{c.Services.Untyped(), c.Deployments.Untyped(), c.CatalogEndpoints.Untyped()} {
 		store.OnEach(func(object client.Object) {
 			for _, ref := range object.GetOwnerReferences() {
-				if ref.Kind == "CatalogSource" {
+				if ref.Kind == v1alpha1.CatalogSourceKind {
 					c.loop.Wake(kube.Key{Namespace: object.GetNamespace(), Name: ref.Name})
 				}
 			}

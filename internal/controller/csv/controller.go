@@ -99,7 +99,7 @@ func (p *pass) run(ctx context.Context) error {
 	if len(path) > 0 {
 		state = path[len(path)-1]
 	}
-	if facts.Attempt == nil && lifecycle.Running(state) && facts.BadWebhook == "" {
+	if facts.Attempt == nil && lifecycle.Running(state) && facts.BadWebhook == "" && !facts.GivenUp && !facts.Paused {
 		failure = p.install(ctx)
 	}
 	if err := p.report(ctx, path); err != nil {
@@ -119,7 +119,9 @@ func (p *pass) settle(ctx context.Context, state lifecycle.State, facts lifecycl
 		if facts.Outage > 0 {
 			p.lookAgainAt(p.now.Add(lifecycle.OutageTolerance - facts.Outage))
 		}
-		return p.publishUserRoles(ctx)
+		if !facts.Paused {
+			return p.publishUserRoles(ctx)
+		}
 	case v1alpha1.CSVPhaseFailed:
 		if facts.Refusal != nil {
 			return p.withdraw(ctx, facts.Refusal)

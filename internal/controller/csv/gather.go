@@ -11,17 +11,20 @@ import (
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/render"
 	"davit.dev/davit/internal/tenancy"
+	"davit.dev/davit/internal/tuning"
 )
 
 // gather joins the CSV to its group and collects the facts that decide its phase.
 func (p *pass) gather(ctx context.Context) (facts lifecycle.Facts, err error) {
-	if facts.Refusal, err = p.join(ctx); err != nil || facts.Refusal != nil {
+	if facts.Refusal, err = p.join(ctx); err != nil {
 		return facts, err
+	}
+	if p.chain(&facts); facts.Refusal != nil || facts.GivenUp {
+		return facts, nil
 	}
 	if since := p.status.LastTransitionTime; since != nil {
 		facts.InPhase = p.now.Sub(since.Time)
 	}
-	p.chain(&facts)
 	if facts.InvalidStrategy = invalidStrategy(p.csv); facts.InvalidStrategy == "" {
 		if p.status.RequirementStatus, err = p.requirements(ctx); err != nil {
 			return facts, err
@@ -32,12 +35,15 @@ func (p *pass) gather(ctx context.Context) (facts lifecycle.Facts, err error) {
 		facts.BadWebhook = err.Error()
 	}
 	facts.Conflict = p.conflict()
-	return facts, p.judge(ctx, &facts)
+	err = p.judge(ctx, &facts)
+	// A certificate that ran out would be an incident of its own.
+	facts.Paused = tuning.Paused(p.Cluster, p.csv) && !facts.CertDue
+	return facts, err
 }
 
 // chain fills in the facts about replacement.
 func (p *pass) chain(facts *lifecycle.Facts) {
-	facts.FailForward = tenancy.FailsForward(p.group)
+	facts.FailForward = p.group != nil && tenancy.FailsForward(p.group)
 	if len(p.ancestors) > 0 && !started(p.csv) {
 		predecessor := p.ancestors[0]
 		facts.PredecessorBusy = !steppedAside(predecessor)
@@ -53,12 +59,18 @@ func (p *pass) chain(facts *lifecycle.Facts) {
 	}
 	successor, newest := p.descendants[0], p.descendants[len(p.descendants)-1]
 	facts.Successor = successor.Name
-	facts.Superseded = started(successor) || p.lostVersionTo(successor)
-	done := successor.Status.Phase == v1alpha1.CSVPhaseSucceeded || steppedAside(successor)
-	if facts.FailForward {
+	facts.GivenUp = givenUp(p.csv, successor)
+	facts.Superseded = facts.GivenUp || facts.Refusal == nil && (started(successor) || p.lostVersionTo(successor))
+	// A restored CSV still says that it is being replaced, until its next pass.
+	done := successor.Status.Phase == v1alpha1.CSVPhaseSucceeded || steppedAside(successor) && successor != newest
+	if facts.FailForward || successor != newest && givenUp(successor, p.descendants[1]) {
 		done = newest.Status.Phase == v1alpha1.CSVPhaseSucceeded
 	}
 	facts.Collectable = done && len(p.ancestors) == 0
+}
+
+func givenUp(csv, successor *v1alpha1.ClusterServiceVersion) bool {
+	return csv.Labels[naming.GivenUpFor] == naming.LabelValue(successor.Name)
 }
 
 func steppedAside(csv *v1alpha1.ClusterServiceVersion) bool {

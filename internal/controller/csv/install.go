@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -32,10 +31,8 @@ func (p *pass) install(ctx context.Context) error {
 		if p.workload(r.deployment) == nil {
 			return fmt.Errorf("%s %s names deployment %q, which the strategy lacks", r.kind, r.name, r.deployment)
 		}
-	}
-	for _, webhook := range p.csv.Spec.WebhookDefinitions {
-		if err := render.CheckConversion(p.csv, webhook); err != nil && webhook.Type == v1alpha1.ConversionWebhook {
-			return err
+		if r.refused != nil {
+			return r.refused
 		}
 	}
 	if err := p.promote(ctx); err != nil {

@@ -16,6 +16,7 @@ import (
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/render"
+	"davit.dev/davit/internal/tuning"
 )
 
 // route is one way in which the API server calls a Deployment: an APIService, an admission webhook or a CRD's conversion.
@@ -29,6 +30,8 @@ type route struct {
 	// elsewhere says that the earlier version does so behind another Service.
 	elsewhere bool
 	ceded     bool
+	// refused says why the route must not be written, if so.
+	refused error
 	// object is the admission configuration in use, if any.
 	object client.Object
 	write  func(ctx context.Context, caBundle []byte) error
@@ -45,10 +48,7 @@ func (p *pass) findRoutes(ctx context.Context) error {
 			continue
 		}
 		if err := render.CheckConversion(p.csv, webhook); err != nil {
-			p.routes = append(p.routes, &route{
-				kind: "conversion webhook", name: webhook.GenerateName, deployment: webhook.DeploymentName,
-				write: func(context.Context, []byte) error { return err },
-			})
+			p.routes = append(p.routes, &route{kind: "conversion webhook", name: webhook.GenerateName, deployment: webhook.DeploymentName, refused: err})
 			continue
 		}
 		for _, name := range webhook.ConversionCRDs {
@@ -74,7 +74,7 @@ func (p *pass) apiRoute(api v1alpha1.APIServiceDescription) *route {
 	r := &route{kind: apiServiceKind.Kind, name: api.GetName(), deployment: api.DeploymentName}
 	r.write = func(ctx context.Context, caBundle []byte) error {
 		desired := render.APIService(p.csv, api, caBundle)
-		if config := p.config(); config != nil {
+		if config := tuning.Of(p.Cluster, p.csv, p.Deployments.Get(p.csv.Namespace, api.DeploymentName)).Config; config != nil {
 			desired.Annotations = config.Annotations
 		}
 		_, err := apply.Ensure(ctx, p.Cluster, desired, keepPriorities)

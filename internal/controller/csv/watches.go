@@ -1,6 +1,7 @@
 package csv
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -129,14 +130,13 @@ func (c *controller) rightsChanged(account kube.Key) {
 }
 
 func (c *controller) subscriptionChanged(before, after *v1alpha1.Subscription) {
-	if before != nil && after != nil && before.Generation == after.Generation &&
+	if before != nil && after != nil && before.Generation == after.Generation && maps.Equal(before.Annotations, after.Annotations) &&
 		before.Status.InstalledCSV == after.Status.InstalledCSV && before.Status.CurrentCSV == after.Status.CurrentCSV {
 		return
 	}
 	for _, subscription := range []*v1alpha1.Subscription{before, after} {
 		if subscription != nil {
-			c.loop.Wake(kube.Key{Namespace: subscription.Namespace, Name: subscription.Status.InstalledCSV})
-			c.loop.Wake(kube.Key{Namespace: subscription.Namespace, Name: subscription.Status.CurrentCSV})
+			kube.WakeAll(&c.loop, c.Subscribed(subscription))
 		}
 	}
 }

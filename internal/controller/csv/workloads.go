@@ -9,13 +9,13 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/certs"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/render"
+	"davit.dev/davit/internal/tuning"
 )
 
 // workload is one Deployment of the CSV's strategy.
@@ -29,12 +29,11 @@ type workload struct {
 }
 
 func (p *pass) findWorkloads(ctx context.Context) error {
-	settings := render.Settings{Config: p.config(), Proxy: p.proxy()}
 	p.workloads = nil
 	for _, entry := range p.csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
 		w := &workload{entry: entry, live: p.Deployments.Get(p.csv.Namespace, entry.Name)}
 		w.ceded = p.cedes(w)
-		settings.CAHash = ""
+		settings := tuning.Of(p.Cluster, p.csv, w.live)
 		if len(render.Ports(p.csv, entry.Name)) > 0 {
 			if err := p.planCertificate(ctx, w); err != nil {
 				return err
@@ -88,36 +87,6 @@ func (p *pass) planCertificate(ctx context.Context, w *workload) error {
 	plan, err := certs.FromSecret(secret).Next(certs.Hosts(render.ServiceName(w.entry.Name), p.csv.Namespace), inUse, p.now)
 	w.cert = &plan
 	return err
-}
-
-// config is that of the Subscription that installed the CSV, or is installing it or its successor.
-func (p *pass) config() *v1alpha1.SubscriptionConfig {
-	subscriptions := p.Subscriptions.In(p.csv.Namespace)
-	for _, csv := range append([]*kube.CSV{p.csv}, p.descendants...) {
-		for _, subscription := range subscriptions {
-			if status := subscription.Status; subscription.Spec != nil && (status.InstalledCSV == csv.Name || status.CurrentCSV == csv.Name) {
-				return subscription.Spec.Config
-			}
-		}
-	}
-	return nil
-}
-
-func (p *pass) proxy() []corev1.EnvVar {
-	if p.Proxies == nil {
-		return nil
-	}
-	proxy := p.Proxies.Get("", "cluster")
-	if proxy == nil {
-		return nil
-	}
-	var variables []corev1.EnvVar
-	for i, field := range []string{"httpProxy", "httpsProxy", "noProxy"} {
-		if value, _, _ := unstructured.NestedString(proxy.Object, "status", field); value != "" {
-			variables = append(variables, corev1.EnvVar{Name: render.ProxyVariables[i], Value: value})
-		}
-	}
-	return variables
 }
 
 // outdated compares by hash, never by the live spec, so that scaling by hand lasts.

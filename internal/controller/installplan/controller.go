@@ -1,4 +1,4 @@
-// Package installplan carries out approved InstallPlans.
+// Package installplan carries out approved InstallPlans, and keeps what they made in repair.
 package installplan
 
 import (
@@ -22,6 +22,7 @@ import (
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/metrics"
 	"davit.dev/davit/internal/plan"
+	"davit.dev/davit/internal/settings"
 )
 
 // lossAnnotation holds the stored values that a plan would drop, as they were put to its approver.
@@ -34,18 +35,27 @@ type controller struct {
 	*kube.Cluster
 	library *content.Library
 	metrics *metrics.Metrics
-	loop    kube.Loop
+	// repairs is keyed by CSV.
+	loop, repairs kube.Loop
+	ledger        *ledger
 }
 
 // Register adds the controller to a manager.
 func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Library, m *metrics.Metrics) error {
-	c := &controller{Cluster: cluster, library: library, metrics: m, loop: kube.Loop{Name: "installplan", Workers: 8}}
-	if err := c.loop.Register(mgr, c.reconcile); err != nil {
+	c := &controller{Cluster: cluster, library: library, metrics: m, loop: kube.Loop{Name: "installplan", Workers: 8}, repairs: kube.Loop{Name: "repair", Workers: 4}, ledger: newLedger()}
+	if err := errors.Join(c.loop.Register(mgr, c.reconcile), c.repairs.Register(mgr, c.repair)); err != nil {
 		return err
 	}
+	c.watchForRepair()
 	wake := func(plans []*v1alpha1.InstallPlan) { kube.WakeAll(&c.loop, slices.DeleteFunc(plans, plan.Finished)) }
 	c.Plans.OnEach(func(p *v1alpha1.InstallPlan) { wake(c.Plans.In(p.Namespace)) })
 	c.Groups.OnEach(func(group *operatorsv1.OperatorGroup) { wake(c.Plans.In(group.Namespace)) })
+	c.Subscriptions.OnChange(func(before, after *v1alpha1.Subscription) {
+		if before != nil && settings.IsPaused(before) && (after == nil || !settings.IsPaused(after)) {
+			wake(c.Plans.In(before.Namespace))
+			kube.WakeAll(&c.repairs, c.Subscribed(before))
+		}
+	})
 	access.OnChange(cluster, func(account kube.Key) { wake(c.Plans.In(account.Namespace)) })
 	c.CRDs.OnEach(func(crd *kube.Metadata) {
 		_, group, _ := strings.Cut(crd.Name, ".")
@@ -101,6 +111,10 @@ func (r *run) advance(ctx context.Context) (err error) {
 		return nil
 	}
 	status.Phase = v1alpha1.InstallPlanPhaseInstalling
+	if paused := r.pausedBy(); paused != "" {
+		status.Message = fmt.Sprintf("Subscription %s is paused; remove its annotation %s", paused, settings.Paused)
+		return nil
+	}
 	if err = r.execute(ctx); errors.Is(err, content.ErrLoading) {
 		return nil
 	}
@@ -168,6 +182,16 @@ func (r *run) superseded() error {
 		}
 	}
 	return nil
+}
+
+// pausedBy names a paused Subscription that the plan is for. A plan that has begun is finished: half an install helps no one.
+func (r *run) pausedBy() string {
+	for _, subscription := range r.Subscriptions.In(r.plan.Namespace) {
+		if ref := subscription.Status.InstallPlanRef; ref != nil && ref.UID == r.plan.UID && settings.IsPaused(subscription) && !plan.Begun(r.plan) {
+			return subscription.Name
+		}
+	}
+	return ""
 }
 
 // lasting makes an error errLasting in its own words.

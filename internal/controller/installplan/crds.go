@@ -16,7 +16,9 @@ import (
 	"davit.dev/davit/internal/crdcheck"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/render"
+	"davit.dev/davit/internal/tenancy"
 )
 
 // fitCRD keeps what other installs, and the CSV's own conversion webhook, have put on a CRD.
@@ -33,7 +35,7 @@ func (r *run) fitCRD(it *item) apply.Adjust {
 				}
 			}
 			conversion, _, _ := unstructured.NestedMap(live.Object, "spec", "conversion")
-			if r.usedByNewer(it, live) {
+			if r.usedByNewer(it, live) || plan.GoesBackTo(r.plan, it.step.Resolving) {
 				desired.Object["spec"] = live.DeepCopy().Object["spec"]
 			} else if it.converts() && conversion != nil {
 				if err := unstructured.SetNestedMap(desired.Object, conversion, "spec", "conversion"); err != nil {
@@ -52,24 +54,30 @@ func (it *item) converts() bool {
 
 // usedByNewer reports whether a later version of the same package, elsewhere in the cluster, relies on the live CRD.
 func (r *run) usedByNewer(it *item, live metav1.Object) bool {
-	if it.csv == nil {
-		return false
-	}
-	mine, _ := bundle.InstalledTraits(it.csv, "")
+	var others []*kube.CSV
 	for _, key := range naming.InstalledAlongside(live) {
-		if other := r.Original(key.Namespace, key.Name); other != nil && key.Namespace != r.plan.Namespace {
-			if theirs, _ := bundle.InstalledTraits(other, ""); theirs.Package == mine.Package && theirs.Version.GT(mine.Version) {
-				return true
-			}
-		}
+		others = append(others, r.Original(key.Namespace, key.Name))
 	}
-	return false
+	return it.csv != nil && anyNewer(it.csv, others)
+}
+
+// anyNewer reports whether any of the CSVs, which may be nil, is a later version of the same package in another namespace.
+func anyNewer(csv *kube.CSV, others []*kube.CSV) bool {
+	mine, _ := bundle.InstalledTraits(csv, "")
+	return slices.ContainsFunc(others, func(other *kube.CSV) bool {
+		if other == nil || other.Namespace == csv.Namespace {
+			return false
+		}
+		theirs, _ := bundle.InstalledTraits(other, "")
+		return theirs.Package == mine.Package && theirs.Version.GT(mine.Version)
+	})
 }
 
 // checkStored refuses a CRD that stored objects would not survive, and lists the values that they would lose.
 func (r *run) checkStored(ctx context.Context, it *item) ([]string, error) {
 	watched := r.CRDs.Get("", it.object.GetName())
-	if watched == nil || it.object.GroupVersionKind() != kube.CRDKind || r.usedByNewer(it, watched) {
+	back := plan.GoesBackTo(r.plan, it.step.Resolving)
+	if watched == nil || it.object.GroupVersionKind() != kube.CRDKind || !back && r.usedByNewer(it, watched) {
 		return nil, nil
 	}
 	live, next := &extensionsv1.CustomResourceDefinition{}, &extensionsv1.CustomResourceDefinition{}
@@ -78,6 +86,10 @@ func (r *run) checkStored(ctx context.Context, it *item) ([]string, error) {
 	}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(it.object.Object, next); err != nil {
 		return nil, lasting{err}
+	}
+	if back {
+		// Objects elsewhere may be those of another install, which stays.
+		return nil, crdcheck.Backward(ctx, r.Reader, live, next, tenancy.TargetsOf(r.group))
 	}
 	byWebhook := it.converts() || next.Spec.Conversion != nil && next.Spec.Conversion.Strategy == extensionsv1.WebhookConverter
 	findings, err := crdcheck.Check(ctx, r.Reader, live, next, byWebhook)

@@ -11,10 +11,9 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/apply"
@@ -22,7 +21,6 @@ import (
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
-	"davit.dev/davit/internal/record"
 	"davit.dev/davit/internal/render"
 	"davit.dev/davit/internal/tenancy"
 )
@@ -37,13 +35,18 @@ func (r *run) execute(ctx context.Context) error {
 	if err := r.load(ctx); err != nil {
 		return err
 	}
+	for _, it := range r.items {
+		if it.kind() == naming.CSVKind {
+			if err := r.vouch(ctx, it); err != nil {
+				return err
+			}
+		}
+	}
 	r.plan.Status.AttenuatedServiceAccountRef = cmp.Or(r.group.Status.ServiceAccountRef, r.plan.Status.AttenuatedServiceAccountRef)
 	if err := r.rehearse(kube.Rehearse(ctx)); err != nil {
 		return err
 	}
-	rank := map[string]int{bundle.CRDKind: -3, naming.CSVKind: -2, "Role": -1, "ClusterRole": -1, v1alpha1.SubscriptionKind: 1}
-	ordered := slices.SortedStableFunc(slices.Values(r.items), func(a, b *item) int { return rank[a.kind()] - rank[b.kind()] })
-	for _, it := range ordered {
+	for _, it := range r.inOrder() {
 		if err := r.carryOut(ctx, it); err != nil {
 			return err
 		}
@@ -56,11 +59,16 @@ func (r *run) execute(ctx context.Context) error {
 	return r.noteEstablished(ctx)
 }
 
+func (r *run) inOrder() []*item {
+	rank := map[string]int{bundle.CRDKind: -3, naming.CSVKind: -2, "Role": -1, "ClusterRole": -1, v1alpha1.SubscriptionKind: 1}
+	return slices.SortedStableFunc(slices.Values(r.items), func(a, b *item) int { return rank[a.kind()] - rank[b.kind()] })
+}
+
 // scoped is the context for a step's writes. CRDs are always Davit's to write.
 func (r *run) scoped(ctx context.Context) context.Context {
 	user := tenancy.ScopedUser(r.group)
-	if ref := r.plan.Status.AttenuatedServiceAccountRef; user == "" && ref != nil && r.plan.Annotations[plan.KeyAnnotation] == "" {
-		user = "system:serviceaccount:" + r.plan.Namespace + ":" + ref.Name
+	if ref := r.plan.Status.AttenuatedServiceAccountRef; user == "" && ref != nil && !plan.Own(r.plan) {
+		user = serviceaccount.MakeUsername(r.plan.Namespace, ref.Name)
 	}
 	return kube.As(ctx, user)
 }
@@ -77,7 +85,8 @@ func (r *run) rehearse(ctx context.Context) error {
 	var group errgroup.Group
 	group.SetLimit(rehearsalWidth)
 	for i, it := range r.items {
-		if !pending(it) || r.needsEarlierStep(it) {
+		// Whoever can edit a plan can mark a step as done, and the record would extend its role to other namespaces.
+		if !pending(it) && (it.kind() != "Role" || r.group.Spec.ServiceAccountName == "") || r.needsEarlierStep(it) {
 			continue
 		}
 		group.Go(func() error {
@@ -186,47 +195,6 @@ func (r *run) noteEstablished(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// record notes what is about to be installed for a CSV, before anything exists that only the record can remove.
-func (r *run) record(ctx context.Context, csvItem *item) error {
-	csv := r.Original(r.plan.Namespace, csvItem.object.GetName())
-	if csv == nil || csv.DeletionTimestamp != nil {
-		return lasting{fmt.Errorf("ClusterServiceVersion %s was deleted during the install", csvItem.object.GetName())}
-	}
-	installed := record.Record{Namespace: csv.Namespace, Name: csv.Name, UID: csv.UID, Image: csvItem.image}
-	var roles []*rbacv1.Role
-	var bindings []*rbacv1.RoleBinding
-	for _, it := range r.items {
-		if it.csv != csvItem.csv {
-			continue
-		}
-		object, tie, err := r.prepare(it)
-		if err != nil {
-			// A kind that the plan has yet to define is namespaced, as far as can be known, and so needs no claim.
-			continue
-		}
-		if tie == byClaim {
-			installed.Claims = append(installed.Claims, r.Reference(object))
-		}
-		if naming.OwnerOf(object) != naming.CSVOwner(csv) {
-			continue
-		}
-		object.SetOwnerReferences(nil)
-		switch it.kind() {
-		case "Role":
-			roles = append(roles, &rbacv1.Role{})
-			err = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, roles[len(roles)-1])
-		case "RoleBinding":
-			bindings = append(bindings, &rbacv1.RoleBinding{})
-			err = runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, bindings[len(bindings)-1])
-		}
-		if err != nil {
-			return lasting{err}
-		}
-	}
-	installed.Grants = render.Grants(roles, bindings)
-	return record.Write(ctx, r.Cluster, installed)
 }
 
 // createOnce leaves an existing object untouched.

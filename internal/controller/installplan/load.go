@@ -13,11 +13,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	k8sjson "k8s.io/apimachinery/pkg/util/json"
 
+	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/content"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
+	"davit.dev/davit/internal/record"
 	"davit.dev/davit/internal/render"
 )
 
@@ -29,6 +31,9 @@ type item struct {
 	// csv is the one that the step resolves, if the plan holds it, and image is where that came from.
 	csv   *kube.CSV
 	image string
+	// unvouched is set on a CSV's item by vouch, and sighting on an item that is to be repaired.
+	unvouched bool
+	sighting  *sighting
 }
 
 func (it *item) kind() string { return it.step.Resource.Kind }
@@ -119,14 +124,7 @@ func (r *run) fromBundle(ctx context.Context, it *item, reference *plan.Referenc
 		}
 	}
 	if rendered[resolving] == nil {
-		request := content.Request{Reference: it.image, Timeout: content.DefaultUnpackTimeout, Asker: string(r.plan.UID), Wake: r.wake}
-		// A plan may borrow the pull secrets only of a catalog that its namespace sees.
-		for _, source := range r.library.Visible(r.plan.Namespace) {
-			if source.Namespace == reference.CatalogSourceNamespace && source.Name == reference.CatalogSourceName {
-				request.Source = source
-			}
-		}
-		fetched, err := r.library.Bundle(ctx, request)
+		fetched, err := r.fetch(ctx, it.image, reference)
 		if err != nil {
 			return err
 		}
@@ -143,4 +141,22 @@ func (r *run) fromBundle(ctx context.Context, it *item, reference *plan.Referenc
 	}
 	it.object = rendered[resolving][at].DeepCopy()
 	return nil
+}
+
+// fetch gets a bundle from the record of the CSV that it replaces, so that a rollback needs no registry, or else from its image.
+func (r *run) fetch(ctx context.Context, image string, reference *plan.Reference) (*bundle.Bundle, error) {
+	if replaced := r.Original(r.plan.Namespace, reference.Replaces); replaced != nil {
+		lineage, _ := record.LineageOf(r.Cluster, replaced) // The image will do if the record is unreadable.
+		if last := lineage.LastHealthy; last != nil && last.Image == image && last.Kept(r.Cluster) {
+			return last.Load(ctx, r.Cluster)
+		}
+	}
+	// A plan may borrow the pull secrets only of a catalog that its namespace sees.
+	request := r.request(r.library.Find(r.plan.Namespace, kube.Key{Namespace: reference.CatalogSourceNamespace, Name: reference.CatalogSourceName}))
+	request.Reference = image
+	return r.library.Bundle(ctx, request)
+}
+
+func (r *run) request(source *content.Source) content.Request {
+	return content.Request{Source: source, Timeout: content.DefaultUnpackTimeout, Asker: string(r.plan.UID), Wake: r.wake}
 }

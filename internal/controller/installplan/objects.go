@@ -8,9 +8,11 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/bundle"
@@ -31,27 +33,51 @@ const (
 
 // write applies a step's object, and reports whether it was absent.
 func (r *run) write(ctx context.Context, it *item) (created bool, err error) {
+	create := func(ctx context.Context) (bool, error) {
+		object, _, err := r.prepare(it)
+		if err != nil {
+			return false, err
+		}
+		return r.createOnce(ctx, object)
+	}
+	switch it.kind() {
+	case naming.CSVKind:
+		return r.succeed(ctx, it, create)
+	case v1alpha1.SubscriptionKind, "Secret":
+		return create(ctx)
+	}
+	result, err := r.apply(ctx, it, apply.Ensure)
+	return result.Created, err
+}
+
+// apply writes an object that a CSV ships, by apply.Ensure or apply.Restore.
+func (r *run) apply(ctx context.Context, it *item, write func(context.Context, *kube.Cluster, client.Object, ...apply.Adjust) (apply.Result, error),
+	adjust ...apply.Adjust,
+) (apply.Result, error) {
 	object, tie, err := r.prepare(it)
 	if err != nil {
-		return false, err
+		return apply.Result{}, err
 	}
-	var adjust []apply.Adjust
-	switch {
-	case it.kind() == naming.CSVKind, it.kind() == v1alpha1.SubscriptionKind, it.kind() == "Secret":
-		return r.createOnce(ctx, object)
-	case it.kind() == bundle.CRDKind:
-		result, err := apply.Ensure(ctx, r.Cluster, object, r.fitCRD(it))
-		return result.Created, err
-	case tie == byClaim:
+	switch tie {
+	case byClaim:
 		adjust = append(adjust, apply.Claim(&metav1.ObjectMeta{Namespace: r.plan.Namespace, Name: it.step.Resolving}))
-	case tie == byReference:
+	case byReference:
 		adjust = append(adjust, spareEarlier)
 	}
-	if kind := object.GetKind(); kind == "ConfigMap" || kind == "Secret" {
+	as := r.scoped(ctx)
+	switch object.GetKind() {
+	case bundle.CRDKind:
+		as, adjust = ctx, append(adjust, r.fitCRD(it))
+	case "ConfigMap", "Secret":
 		adjust = append(adjust, apply.KeepEdits)
+	case rbacv1.ServiceAccountKind:
+		adjust = append(adjust, apply.KeepSecrets)
 	}
-	result, err := apply.Ensure(r.scoped(ctx), r.Cluster, object, adjust...)
-	return result.Created, err
+	result, err := write(as, r.Cluster, object, adjust...)
+	if csv := r.Original(r.plan.Namespace, it.step.Resolving); err == nil && csv != nil && !kube.Rehearsing(ctx) {
+		r.ledger.sighting(client.ObjectKeyFromObject(csv), idOf(object.GroupVersionKind().GroupKind(), object)).good = fingerprint(result.Object)
+	}
+	return result, err
 }
 
 // spareEarlier keeps an object that was there before any plan from going with a CSV.
@@ -83,6 +109,9 @@ func (r *run) prepare(it *item) (*unstructured.Unstructured, tie, error) {
 	object := source.DeepCopy()
 	delete(object.Object, "metadata")
 	delete(object.Object, "status")
+	if object.Object["aggregationRule"] != nil {
+		delete(object.Object, "rules") // Kubernetes fills them in.
+	}
 	object.SetName(source.GetName())
 	object.SetAnnotations(source.GetAnnotations())
 	labels := naming.Merge(source.GetLabels(), map[string]string{naming.Managed: "true"}, r.componentLabel(it))

@@ -85,7 +85,7 @@ func (c *controller) watch() {
 		}
 	})
 	c.ClusterRoles.OnEach(func(role *rbacv1.ClusterRole) {
-		if owner := naming.OwnerOf(role); owner.Kind == naming.GroupKind {
+		if owner := naming.OwnerOf(role); owner.Kind == naming.GroupKind || kube.Revenant(role) {
 			wake(owner.Namespace)
 		}
 	})

@@ -14,16 +14,12 @@ import (
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/resolve"
+	"davit.dev/davit/internal/settings"
 )
 
 type condition = v1alpha1.SubscriptionCondition
-
-// readyType is the condition that sums a Subscription up.
-const readyType v1alpha1.SubscriptionConditionType = "Ready"
-
-// One text for every step of an install spares the Subscription a write for each.
-const installing, installingMessage = "Installing", "the next version is being installed"
 
 // slowUnpack is how long a bundle may take before that is worth a write.
 const slowUnpack = time.Second
@@ -56,7 +52,7 @@ func (p *pass) setConditions(s *subscription) {
 	p.setCatalogHealth(s)
 	p.setPlanConditions(s)
 	if errors.Is(s.Err, content.ErrLoading) {
-		if s.status.GetCondition(readyType).LastTransitionTime == nil {
+		if _, current := settings.Readiness(s.Subscription); !current {
 			p.setReady(s)
 		}
 		return // What was last said stands until the catalog has been read.
@@ -166,55 +162,6 @@ func (p *pass) setDeprecations(s *subscription) {
 	s.flag(v1alpha1.SubscriptionDeprecated, len(all) > 0, "", strings.Join(all, "; "))
 }
 
-func (p *pass) setReady(s *subscription) {
-	c := condition{Type: readyType, Status: corev1.ConditionFalse}
-	if c.Reason, c.Message = p.obstacle(s); c.Reason == "" {
-		c.Status, c.Reason, c.Message = corev1.ConditionTrue, "Running", s.installed.Name+" is running"
-		if s.HeldBack != "" {
-			c.Message += "; " + s.HeldBack
-		}
-	}
-	// The CRD has no observedGeneration.
-	c.Message += fmt.Sprintf(" (generation %d)", s.Generation)
-	s.set(c)
-}
-
-// obstacle is the one thing that keeps a Subscription from being ready, with its remedy.
-func (p *pass) obstacle(s *subscription) (reason, message string) {
-	latest := p.planOf(s)
-	switch {
-	case errors.As(s.Err, new(errNoGroup)):
-		return "OperatorGroupInvalid", s.Err.Error()
-	case errors.As(s.Err, new(*resolve.Unreadable)):
-		return "CatalogUnreadable", s.Err.Error() + "; see that CatalogSource's status"
-	case s.Err != nil:
-		return "ResolutionFailed", s.Err.Error() + "; correct the Subscription or the catalog"
-	case errors.Is(s.unpacking, content.ErrLoading):
-		return installing, installingMessage
-	case s.unpacking != nil:
-		return "BundleUnpackFailed", s.unpacking.Error() + "; Davit tries again until the image or the catalog is corrected"
-	case p.lostCSV(s):
-		return "Reinstalling", s.status.CurrentCSV + " was deleted and will be installed again; delete the Subscription to uninstall it"
-	case latest == nil || latest.Status.Phase == v1alpha1.InstallPlanPhaseComplete:
-	case latest.Status.Phase == v1alpha1.InstallPlanPhaseFailed:
-		return "InstallPlanFailed", fmt.Sprintf("InstallPlan %s failed: %s; correct that, and delete the plan to try again", latest.Name, latest.Status.Message)
-	case latest.Status.Phase == v1alpha1.InstallPlanPhaseRequiresApproval:
-		return "RequiresApproval", fmt.Sprintf("InstallPlan %s waits for approval; review it and set its spec.approved", latest.Name)
-	case latest.Status.Message != "":
-		return "InstallPlanBlocked", fmt.Sprintf("InstallPlan %s: %s", latest.Name, latest.Status.Message)
-	// A plan that waits only for a CRD leaves the cause to its CSV.
-	case s.installed == nil || s.installed.Name != s.status.CurrentCSV || s.installed.Status.Phase != v1alpha1.CSVPhasePending:
-		return installing, installingMessage
-	}
-	switch csv := s.installed; {
-	case csv != nil && csv.Status.Phase == v1alpha1.CSVPhaseSucceeded && p.Predecessor(csv) == nil:
-		return "", ""
-	case csv != nil && (csv.Status.Phase == v1alpha1.CSVPhaseFailed || csv.Status.Phase == v1alpha1.CSVPhasePending):
-		return "OperatorNotRunning", fmt.Sprintf("%s is %s: %s; see that ClusterServiceVersion's status", csv.Name, csv.Status.Phase, csv.Status.Message)
-	}
-	return installing, installingMessage
-}
-
 // announce records an Event for each failure that the status has just gained.
 func (p *pass) announce(s *subscription) {
 	gained := func(kind v1alpha1.SubscriptionConditionType) (condition, bool) {
@@ -225,6 +172,9 @@ func (p *pass) announce(s *subscription) {
 		if namespace := p.Namespaces.Get("", s.Namespace); namespace != nil {
 			p.Event(namespace, corev1.EventTypeWarning, string(c.Type), c.Message)
 		}
+	}
+	if latest := p.planOf(s); latest != nil && s.status.CurrentCSV != s.Status.CurrentCSV && plan.GoesBackTo(latest, s.status.CurrentCSV) {
+		p.Eventf(s.Subscription, corev1.EventTypeWarning, "GoingBack", "InstallPlan %s returns from %s to %s", latest.Name, s.status.InstalledCSV, s.status.CurrentCSV)
 	}
 	if c, is := gained(v1alpha1.SubscriptionBundleUnpackFailed); is {
 		p.Event(s.Subscription, corev1.EventTypeWarning, string(c.Type), c.Message)

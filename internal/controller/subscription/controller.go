@@ -15,11 +15,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
+	"davit.dev/davit/internal/catalog"
 	"davit.dev/davit/internal/content"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/metrics"
 	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/record"
 	"davit.dev/davit/internal/resolve"
+	"davit.dev/davit/internal/settings"
 	"davit.dev/davit/internal/tenancy"
 )
 
@@ -67,6 +70,12 @@ func (c *controller) watch() {
 			wakeUsers(csv.Namespace, true)
 		}
 	})
+	c.Deployments.Untyped().OnChange(func(before, after client.Object) {
+		if after == nil {
+			wake(before) // A paused operator's CSV does not tell.
+		}
+	})
+	c.Conditions.Untyped().OnEach(wake)
 	c.Subscriptions.Untyped().OnDelete(func(uid types.UID) {
 		c.missingSince.Delete(uid)
 		c.unpackingSince.Delete(uid)
@@ -93,10 +102,21 @@ type subscription struct {
 	status *v1alpha1.SubscriptionStatus
 	// installed is the CSV that status.installedCSV names, if it exists.
 	installed *kube.CSV
+	// lineage is the installed CSV's, and lastHealthy is what it can go back to, if anything.
+	lineage     record.Lineage
+	lastHealthy *catalog.Bundle
+	// Settings holds the well-formed ones, and invalid says what is wrong with the others.
+	settings.Settings
+	invalid error
 	resolve.Outcome
+	// waitsFor names a frozen Subscription without which this one cannot move.
+	waitsFor string
 	// unpacking is content.ErrLoading, or why a bundle of its next plan cannot be had.
 	unpacking error
 }
+
+// frozen reports whether nothing may be planned for the Subscription.
+func (s *subscription) frozen() bool { return s.Paused || s.invalid != nil }
 
 func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 	release := c.Turns.Take(&c.loop, key)
@@ -105,18 +125,30 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 	}
 	defer release()
 	p := &pass{controller: c, key: key}
+	var deleted []*subscription
 	for _, cached := range c.Subscriptions.In(key.Namespace) {
-		if cached.Spec != nil && cached.DeletionTimestamp == nil {
-			p.subscriptions = append(p.subscriptions, &subscription{Subscription: cached, status: cached.Status.DeepCopy()})
+		s := &subscription{Subscription: cached, status: cached.Status.DeepCopy()}
+		if s.Settings, s.invalid = settings.Of(cached); cached.DeletionTimestamp != nil {
+			deleted = append(deleted, s)
+		} else if cached.Spec != nil {
+			p.subscriptions = append(p.subscriptions, s)
 		}
 	}
+	var failures []error
+	for _, s := range deleted {
+		failures = append(failures, p.uninstall(ctx, s))
+	}
 	if len(p.subscriptions) == 0 || c.Closing(key.Namespace) {
-		return nil
+		return errors.Join(failures...)
 	}
 	for _, s := range p.subscriptions {
 		p.observe(s)
+		if err := p.guard(ctx, s, s.Uninstall); err != nil {
+			return err
+		}
+		failures = append(failures, p.trace(ctx, s))
 	}
-	failures := []error{p.resolveAndPlan(ctx)}
+	failures = append(failures, p.resolveAndPlan(ctx))
 	for _, s := range p.subscriptions {
 		c.metrics.Count(s.UID)
 		failures = append(failures, p.report(ctx, s))
@@ -128,15 +160,23 @@ func (p *pass) named(name string) *subscription {
 	return p.subscriptions[slices.IndexFunc(p.subscriptions, func(s *subscription) bool { return s.Name == name })]
 }
 
+func (p *pass) writeStatus(ctx context.Context, s *subscription) error {
+	if kube.Same(s.status, s.Status) {
+		return nil
+	}
+	s.status.LastUpdated = metav1.Now()
+	_, err := p.SetStatus(ctx, s.Subscription, s.status)
+	if err == nil {
+		p.announce(s)
+	}
+	return err
+}
+
 // report writes a Subscription's status if it has changed, and labels the parts of its Operator.
 func (p *pass) report(ctx context.Context, s *subscription) error {
 	p.setConditions(s)
-	if !kube.Same(s.status, s.Status) {
-		s.status.LastUpdated = metav1.Now()
-		if _, err := p.SetStatus(ctx, s.Subscription, s.status); err != nil {
-			return client.IgnoreNotFound(err)
-		}
-		p.announce(s)
+	if err := p.writeStatus(ctx, s); err != nil {
+		return client.IgnoreNotFound(err)
 	}
 	label := naming.PackageLabels(s.Spec.Package, s.Namespace)
 	parts := []client.Object{s.Subscription}

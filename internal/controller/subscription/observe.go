@@ -1,6 +1,8 @@
 package subscription
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -27,13 +29,20 @@ func (p *pass) observe(s *subscription) {
 	if s.installed = p.existing(status.InstalledCSV); current == nil && s.installed == nil {
 		current = p.adoptable(s)
 	}
+	if current != nil && s.installed != nil && slices.Contains(p.Ancestors(s.installed), current) {
+		current = nil // A rollback's plan has yet to restore it.
+	}
 	latest := p.planOf(s)
+	if current == nil && latest == nil && status.CurrentCSV != "" && status.CurrentCSV != status.InstalledCSV {
+		status.CurrentCSV, status.State, status.InstallPlanRef, status.Install = "", v1alpha1.SubscriptionStateNone, nil, nil
+	}
+	if status.CurrentCSV == "" {
+		current = cmp.Or(current, s.installed)
+	}
 	switch {
 	case current != nil:
 		status.CurrentCSV, status.InstalledCSV, status.State, s.installed = current.Name, current.Name, v1alpha1.SubscriptionStateAtLatest, current
 	case status.CurrentCSV == "":
-	case latest == nil && status.CurrentCSV != status.InstalledCSV:
-		status.CurrentCSV, status.State, status.InstallPlanRef, status.Install = "", v1alpha1.SubscriptionStateNone, nil, nil
 	case latest != nil && latest.Status.Phase == v1alpha1.InstallPlanPhaseFailed && p.failsForward():
 		status.State = v1alpha1.SubscriptionStateFailed
 	default:
@@ -70,13 +79,12 @@ func (p *pass) adoptable(s *subscription) *kube.CSV {
 
 // packageOf returns the package that a Subscription names, if it can be seen and is valid.
 func (p *pass) packageOf(s *subscription) *catalog.Package {
-	for _, source := range p.library.Visible(s.Namespace) {
-		if source.Namespace != s.Spec.CatalogSourceNamespace || source.Name != s.Spec.CatalogSource {
-			continue
-		}
-		if index := p.library.State(source).Index; index != nil && index.Package(s.Spec.Package) != nil && index.Package(s.Spec.Package).Err == nil {
-			return index.Package(s.Spec.Package)
-		}
+	source := p.library.Find(s.Namespace, kube.Key{Namespace: s.Spec.CatalogSourceNamespace, Name: s.Spec.CatalogSource})
+	if source == nil {
+		return nil
+	}
+	if index := p.library.State(source).Index; index != nil && index.Package(s.Spec.Package) != nil && index.Package(s.Spec.Package).Err == nil {
+		return index.Package(s.Spec.Package)
 	}
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -17,6 +18,7 @@ import (
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
+	"davit.dev/davit/internal/record"
 	"davit.dev/davit/internal/resolve"
 )
 
@@ -68,6 +70,22 @@ func (p *pass) ensurePlan(ctx context.Context, group *resolve.Group) error {
 			s.follow(existing, csv)
 		}
 	}
+	return nil
+}
+
+// withdrawPlan deletes a waiting or refused plan that a Subscription's settings have made pointless, before anyone approves it.
+func (p *pass) withdrawPlan(ctx context.Context, s *subscription) error {
+	latest := p.planOf(s)
+	if latest == nil || plan.Begun(latest) || s.frozen() || errors.As(s.Err, new(*resolve.Unreadable)) {
+		return nil
+	}
+	if s.Range == nil && !plan.GoesBackTo(latest, s.status.CurrentCSV) {
+		return nil
+	}
+	if err := p.Delete(ctx, latest); err != nil {
+		return err
+	}
+	p.observe(s)
 	return nil
 }
 
@@ -130,11 +148,11 @@ func (p *pass) steps(ctx context.Context, group *resolve.Group) (status v1alpha1
 	bundles := make([]*bundle.Bundle, len(group.Choices))
 	for i, choice := range group.Choices {
 		var failure error
-		if offered := choice.Entry.Bundle; offered.Image == "" {
-			bundles[i], failure = offered.Content()
+		if last := p.recorded(choice); last != nil {
+			bundles[i], failure = last.Load(ctx, p.Cluster)
 		} else {
-			bundles[i], failure = p.library.Bundle(ctx, content.Request{
-				Source: p.Catalogs.Get(choice.Catalog.Namespace, choice.Catalog.Name), Reference: offered.Image, Timeout: timeout, MinRetry: minRetry,
+			bundles[i], failure = p.library.Offered(ctx, choice.Entry.Bundle, content.Request{
+				Source: p.Catalogs.Get(choice.Catalog.Namespace, choice.Catalog.Name), Timeout: timeout, MinRetry: minRetry,
 				Asker: p.key.Namespace, Wake: func() { p.loop.Wake(p.key) },
 			})
 		}
@@ -146,6 +164,16 @@ func (p *pass) steps(ctx context.Context, group *resolve.Group) (status v1alpha1
 		return status, err
 	}
 	return plan.Status(p.key.Namespace, group.Choices, bundles)
+}
+
+// recorded returns the release that a choice goes back to, if its objects are in a record.
+func (p *pass) recorded(choice *resolve.Choice) *record.Release {
+	for _, name := range choice.Wants {
+		if s := p.named(name); s.lastHealthy == choice.Entry.Bundle && s.lineage.LastHealthy.Kept(p.Cluster) {
+			return s.lineage.LastHealthy
+		}
+	}
+	return nil
 }
 
 func (p *pass) groupDuration(annotation string, unset time.Duration) (time.Duration, error) {
@@ -198,8 +226,15 @@ func (p *pass) newPlan(group *resolve.Group, contentHash string) *v1alpha1.Insta
 		s := p.named(name)
 		made.OwnerReferences = append(made.OwnerReferences, naming.Reference(v1alpha1.SubscriptionCRDAPIVersion, v1alpha1.SubscriptionKind, s))
 		made.Labels = naming.Merge(made.Labels, naming.PackageLabels(s.Spec.Package, s.Namespace))
-		if s.GetInstallPlanApproval() == v1alpha1.ApprovalManual {
+		if s.Hold || s.GetInstallPlanApproval() == v1alpha1.ApprovalManual {
 			made.Spec.Approval, made.Spec.Approved = v1alpha1.ApprovalManual, false
+		}
+	}
+	var back []string
+	for _, choice := range group.Choices {
+		if choice.Back {
+			back = append(back, choice.Entry.Name)
+			made.Annotations[plan.BackAnnotation] = strings.Join(back, ",")
 		}
 	}
 	// A name that follows from the plan makes a repeated create fail instead of making a twin.

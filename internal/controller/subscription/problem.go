@@ -1,19 +1,17 @@
 package subscription
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"time"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/kube"
-	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/resolve"
-	"davit.dev/davit/internal/tenancy"
 )
 
 const excludeGlobal = "olm.operatorframework.io/exclude-global-namespace-resolution"
@@ -48,14 +46,30 @@ func (p *pass) resolveAndPlan(ctx context.Context) error {
 	}
 	p.metrics.Resolutions.WithLabelValues(outcome).Observe(time.Since(began).Seconds())
 
-	waiting := map[string]bool{}
+	return p.plan(ctx, result.Groups)
+}
+
+// plan makes the plans that are due, and withdraws those that are no longer wanted.
+func (p *pass) plan(ctx context.Context, groups []*resolve.Group) error {
+	waiting, moving := map[string]bool{}, map[string]bool{}
 	for _, s := range p.subscriptions {
-		waiting[s.Name] = p.inGrace(s)
+		waiting[s.Name] = p.inGrace(s) || s.frozen()
 	}
 	var failures []error
-	for _, group := range result.Groups {
-		if !slices.ContainsFunc(group.Wants, func(name string) bool { return waiting[name] }) {
+	for _, group := range groups {
+		at := slices.IndexFunc(group.Wants, func(name string) bool { return waiting[name] })
+		for _, name := range group.Wants {
+			if moving[name] = true; at >= 0 && !waiting[name] && p.named(group.Wants[at]).frozen() {
+				p.named(name).waitsFor = group.Wants[at]
+			}
+		}
+		if at < 0 {
 			failures = append(failures, p.ensurePlan(ctx, group))
+		}
+	}
+	for _, s := range p.subscriptions {
+		if !moving[s.Name] {
+			failures = append(failures, p.withdrawPlan(ctx, s))
 		}
 	}
 	return errors.Join(failures...)
@@ -85,7 +99,7 @@ func (p *pass) problem() (problem resolve.Problem, err error) {
 		}
 		traits, err := bundle.InstalledTraits(csv, pkg)
 		for _, s := range subscribers {
-			s.Err = err
+			s.Err = cmp.Or(s.Err, err)
 		}
 		problem.Installed = append(problem.Installed, resolve.Installed{Name: csv.Name, Traits: traits})
 	}
@@ -99,41 +113,4 @@ func (p *pass) problem() (problem resolve.Problem, err error) {
 		problem.Wants = append(problem.Wants, p.want(s))
 	}
 	return problem, nil
-}
-
-func (p *pass) want(s *subscription) resolve.Want {
-	want := resolve.Want{
-		Name: s.Name, Package: s.Spec.Package, Channel: s.Spec.Channel, StartingCSV: s.Spec.StartingCSV,
-		Catalog: kube.Key{Namespace: s.Spec.CatalogSourceNamespace, Name: s.Spec.CatalogSource},
-	}
-	if latest := p.planOf(s); latest != nil && !plan.Finished(latest) && latest.Status.Message == "" {
-		want.Prefer = s.status.CurrentCSV
-	}
-	switch {
-	case s.installed != nil:
-		want.Installed, want.Hold = s.installed.Name, s.Err != nil || !p.readyForNextHop(s.installed)
-	case s.status.InstalledCSV != "":
-		// What was deleted comes back as it was, not as it first was: its stored objects may have moved on since.
-		want.StartingCSV = ""
-		if offered := p.packageOf(s); offered != nil && s.Spec.Channel != "" && offered.Channel(s.Spec.Channel) != nil {
-			for _, entry := range offered.Channel(s.Spec.Channel).Entries {
-				if entry.Name == s.status.InstalledCSV {
-					want.StartingCSV = entry.Name
-				}
-			}
-		}
-		want.Prefer = s.status.InstalledCSV
-	}
-	return want
-}
-
-// readyForNextHop holds an upgrade until the one before it is over.
-func (p *pass) readyForNextHop(csv *kube.CSV) bool {
-	if p.Successor(csv) != nil {
-		return false
-	}
-	if csv.Status.Phase == v1alpha1.CSVPhaseFailed && tenancy.FailsForward(p.group) {
-		return true
-	}
-	return csv.Status.Phase == v1alpha1.CSVPhaseSucceeded && p.Predecessor(csv) == nil
 }

@@ -1,0 +1,140 @@
+package installplan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/plan"
+	"davit.dev/davit/internal/record"
+	"davit.dev/davit/internal/render"
+	"davit.dev/davit/internal/tenancy"
+)
+
+// record notes what is about to be installed for a CSV, before anything exists that only the record can remove.
+func (r *run) record(ctx context.Context, csvItem *item) (err error) {
+	csv := r.Original(r.plan.Namespace, csvItem.object.GetName())
+	if csv == nil || csv.DeletionTimestamp != nil {
+		return lasting{fmt.Errorf("ClusterServiceVersion %s was deleted during the install", csvItem.object.GetName())}
+	}
+	installed := record.Record{Namespace: csv.Namespace, UID: csv.UID, Unvouched: csvItem.unvouched}
+	if installed.Lineage, err = r.lineage(csv, csvItem); err != nil {
+		return err
+	}
+	var shipped, own []*unstructured.Unstructured
+	for _, it := range r.itemsOf(csvItem) {
+		shipped = append(shipped, it.object)
+		object, tie, err := r.prepare(it)
+		if err != nil || it == csvItem {
+			// A kind that the plan has yet to define is recorded by a later attempt.
+			continue
+		}
+		if installed.Objects = append(installed.Objects, r.Reference(object)); tie == byClaim {
+			installed.Claims = append(installed.Claims, r.Reference(object))
+		}
+		if naming.OwnerOf(object) == naming.CSVOwner(csv) {
+			object.SetOwnerReferences(nil)
+			own = append(own, object)
+		}
+	}
+	roles, rolesErr := ofKind[rbacv1.Role](own, "Role")
+	bindings, bindingsErr := ofKind[rbacv1.RoleBinding](own, "RoleBinding")
+	if err := errors.Join(rolesErr, bindingsErr); err != nil {
+		return lasting{err}
+	}
+	installed.Grants = render.Grants(roles, bindings)
+	return record.Write(ctx, r.Cluster, installed, shipped)
+}
+
+// itemsOf lists a CSV's item and those of its bundle.
+func (r *run) itemsOf(csvItem *item) []*item {
+	return slices.DeleteFunc(slices.Clone(r.items), func(it *item) bool {
+		return it.csv != csvItem.csv || it.kind() == v1alpha1.SubscriptionKind || it.kind() == "Secret" || it.kind() == naming.CSVKind && it != csvItem
+	})
+}
+
+func ofKind[T any](objects []*unstructured.Unstructured, kind string) (typed []*T, err error) {
+	for _, object := range objects {
+		if object.GetKind() == kind {
+			typed = append(typed, new(T))
+			err = errors.Join(err, runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, typed[len(typed)-1]))
+		}
+	}
+	return typed, err
+}
+
+// lineage carries over from the replaced CSV what a rollback needs to know.
+func (r *run) lineage(csv *kube.CSV, csvItem *item) (record.Lineage, error) {
+	release := record.ReleaseOf(csvItem.csv)
+	release.Name, release.Image = csv.Name, csvItem.image
+	earlier, err := record.Of(r.Cluster, csv)
+	if err != nil {
+		return record.Lineage{}, err
+	}
+	lineage, back := record.Lineage{Release: release}, plan.GoesBackTo(r.plan, csv.Name)
+	if replaced := r.Predecessor(csv); replaced != nil {
+		before, err := record.LineageOf(r.Cluster, replaced)
+		if err != nil {
+			return lineage, err
+		}
+		if lineage = before.Upgraded(release); back {
+			lineage = before.Downgraded(release)
+		}
+	} else if earlier != nil {
+		lineage.Failed = earlier.Failed
+	}
+	if earlier != nil {
+		lineage.Healthy, lineage.LastHealthy = earlier.Healthy, earlier.LastHealthy
+	}
+	return lineage, nil
+}
+
+// vouch finds out whether a CSV's roles are those that a catalog offers. Davit extends such roles to a scoped group's targets
+// with its own rights. Any others may be the work of a tenant who can edit plans.
+func (r *run) vouch(ctx context.Context, csvItem *item) error {
+	if tenancy.ScopedUser(r.group) == "" {
+		return nil
+	}
+	offered, err := r.offered(ctx, csvItem)
+	// A rollback must not depend on a registry.
+	if err != nil && (errors.Is(err, content.ErrLoading) || !plan.GoesBackTo(r.plan, csvItem.csv.Name)) {
+		return err
+	}
+	csvItem.unvouched = slices.ContainsFunc(r.itemsOf(csvItem), func(it *item) bool {
+		return (it.kind() == "Role" || it.kind() == "RoleBinding") &&
+			!slices.ContainsFunc(offered, func(object *unstructured.Unstructured) bool { return kube.Same(object, it.object) })
+	})
+	return nil
+}
+
+// offered renders what the catalog that a CSV's step names has under that CSV's name, if anything.
+func (r *run) offered(ctx context.Context, csvItem *item) ([]*unstructured.Unstructured, error) {
+	source := r.library.Find(r.plan.Namespace, kube.Key{Namespace: csvItem.step.Resource.CatalogSourceNamespace, Name: csvItem.step.Resource.CatalogSource})
+	if source == nil {
+		return nil, nil
+	}
+	state := r.library.State(source)
+	if state.Index == nil {
+		return nil, fmt.Errorf("catalog %s cannot be read: %v", source.Name, state.Err) //nolint:errorlint // ErrLoading would wait for a wake-up that does not come.
+	}
+	traits, _ := bundle.InstalledTraits(csvItem.csv, "")
+	pkg := state.Index.Package(traits.Package)
+	if pkg == nil || pkg.Bundles[csvItem.csv.Name] == nil {
+		return nil, nil
+	}
+	fetched, err := r.library.Offered(ctx, pkg.Bundles[csvItem.csv.Name], r.request(source))
+	if err != nil {
+		return nil, err
+	}
+	return render.Bundle(fetched, render.Install{Namespace: r.plan.Namespace})
+}
