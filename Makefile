@@ -1,22 +1,27 @@
 export CGO_ENABLED := 0
 export DAVIT_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/davit/tools
 export PATH := $(PATH):$(DAVIT_TOOLS)/bin
+WITH_ANSIBLE := PATH="$(DAVIT_TOOLS)/ansible/bin:$$PATH" ANSIBLE_COLLECTIONS_PATH="$(DAVIT_TOOLS)/collections"
 
-.PHONY: build test e2e demo deploy bench lint tools
+.PHONY: build test e2e demo deploy bench bench-ansible lint tools ansible
 
 build:
-	go build -ldflags='-s -w' -o bin/davit ./cmd/davit
+	go build -ldflags='-s -w' -o bin/ ./cmd/...
 
 tools:
 	@test/tools.sh kubernetes etcd
 
+ansible:
+	@test/ansible/tools.sh ansible
+
 # test/api runs the whole of Davit, so that is where the race detector, which needs cgo, is worth its cost.
 # "make lint" vets, which saves analysing every dependency once more for each build.
-test: tools
+test: tools ansible
 	RAPID_SEED=1 go test -vet=off $(TESTFLAGS) ./internal/... ./samples/...
 	CGO_ENABLED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -vet=off -race -timeout 20m $(TESTFLAGS) ./test/api
+	$(WITH_ANSIBLE) go test -vet=off -count 1 -parallel 4 -timeout 20m $(TESTFLAGS) ./test/ansible
 
-e2e:
+e2e: ansible
 	test/e2e/run.sh $(TESTFLAGS)
 
 demo: build tools
@@ -38,6 +43,13 @@ bench:
 	@test -n '$(REGISTRY)' || { echo 'usage: make bench REGISTRY=host:port' >&2; exit 2; }
 	go run ./test/bench -registry '$(REGISTRY)' $(FLAGS)
 
+bench-ansible: build ansible
+	$(WITH_ANSIBLE) go run ./test/ansiblebench $(FLAGS) bin/ansible-operator $(OTHER)
+
 lint:
 	go vet -tags e2e ./...
 	golangci-lint run
+	@test/ansible/tools.sh linters
+	$(DAVIT_TOOLS)/python-lint/bin/ruff check
+	$(DAVIT_TOOLS)/python-lint/bin/ruff format --check
+	$(DAVIT_TOOLS)/python-lint/bin/mypy

@@ -1,0 +1,1 @@
+"""Runs real Ansible from a warm process."""
