@@ -2,6 +2,8 @@
 package bundle
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	k8sjson "k8s.io/apimachinery/pkg/util/json"
 
@@ -47,70 +50,117 @@ type Bundle struct {
 }
 
 // Read parses the files of a bundle image.
-func Read(files fs.FS) (*Bundle, error) {
-	metadata, err := readMetadata(files)
-	if err != nil {
-		return nil, err
+func Read(files fs.FS) (*Bundle, error) { return Inspect(files).result() }
+
+// FromDocuments builds a bundle from JSON documents, skipping those that are no Kubernetes object.
+func FromDocuments(documents [][]byte) (*Bundle, error) {
+	report := &Report{Places: map[metav1.Object]manifest.Place{}}
+	for _, document := range documents {
+		report.add(document, manifest.Place{})
 	}
-	dir := "manifests"
-	if named := strings.Trim(path.Clean("/"+metadata.annotation(ManifestsKey)), "/"); named != "" {
-		dir = named
-	}
+	report.finish(manifest.Place{})
+	return report.result()
+}
+
+// Report is as much of a bundle as could be read, with everything that keeps the rest from being read.
+type Report struct {
+	Bundle
+	Faults []manifest.Fault
+	// Places says where the CSV and each of the objects is.
+	Places map[metav1.Object]manifest.Place
+}
+
+// Inspect is Read for someone who wants every fault.
+func Inspect(files fs.FS) *Report {
+	report := &Report{Places: map[metav1.Object]manifest.Place{}}
+	metadata := readMetadata(files)
+	report.Faults = metadata.faults
+	dir := cmp.Or(strings.Trim(path.Clean("/"+metadata.annotation(ManifestsKey)), "/"), "manifests")
 	entries, err := fs.ReadDir(files, dir)
 	if err != nil {
-		return nil, fmt.Errorf("the bundle has no %s directory", dir)
+		report.fault(manifest.Place{}, "", "the bundle has no %s directory", dir)
+		return report
 	}
-	var documents [][]byte
 	for _, entry := range entries {
 		if entry.IsDir() {
 			continue
 		}
-		name := path.Join(dir, entry.Name())
-		found, err := readDocuments(files, name)
+		documents, faults := readDocuments(files, path.Join(dir, entry.Name()))
 		// A README need not parse, but skipping a broken manifest would install half an operator.
-		if ext := path.Ext(name); err != nil && (ext == ".yaml" || ext == ".yml" || ext == ".json") {
-			return nil, err
-		}
-		documents = append(documents, found...)
-	}
-	return FromDocuments(documents)
-}
-
-// FromDocuments builds a bundle from JSON documents, skipping those that are no Kubernetes object.
-func FromDocuments(documents [][]byte) (*Bundle, error) {
-	bundle := &Bundle{}
-	for _, document := range documents {
-		object := &unstructured.Unstructured{}
-		if k8sjson.Unmarshal(document, &object.Object) != nil {
+		if ext := path.Ext(entry.Name()); len(faults) > 0 && ext != ".yaml" && ext != ".yml" && ext != ".json" {
 			continue
 		}
-		_, installs, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", "install")
-		switch kind := object.GetKind(); {
-		case kind == "" && installs:
-			return nil, fmt.Errorf("%w: %s is missing Kind", ErrIncompleteCSV, object.GetName())
-		case kind == "":
-		case kind != naming.CSVKind:
-			if object.GetAPIVersion() == "" {
-				object.SetAPIVersion(impliedVersions[kind])
-			}
-			if object.GetAPIVersion() == "" || object.GetName() == "" {
-				return nil, fmt.Errorf("the bundle's %s %q needs both apiVersion and metadata.name", kind, object.GetName())
-			}
-			bundle.Objects = append(bundle.Objects, object)
-		case object.GetAPIVersion() == "":
-			return nil, fmt.Errorf("%w: %s is missing APIVersion", ErrIncompleteCSV, object.GetName())
-		case bundle.CSV != nil:
-			return nil, fmt.Errorf("the bundle has two ClusterServiceVersions, %s and %s", bundle.CSV.Name, object.GetName())
-		default:
-			if err := json.Unmarshal(document, &bundle.CSV); err != nil {
-				return nil, fmt.Errorf("ClusterServiceVersion %s is malformed: %w", object.GetName(), err)
-			}
+		report.Faults = append(report.Faults, faults...)
+		for _, document := range documents {
+			report.add(document.json, document.at)
 		}
 	}
-	if bundle.CSV == nil {
-		return nil, errors.New("the bundle has no ClusterServiceVersion")
+	report.finish(manifest.Place{File: dir})
+	return report
+}
+
+func (r *Report) fault(at manifest.Place, field, format string, args ...any) {
+	r.Faults = append(r.Faults, at.Faultf(field, format, args...))
+}
+
+func (r *Report) add(document []byte, at manifest.Place) {
+	object := &unstructured.Unstructured{}
+	if k8sjson.Unmarshal(document, &object.Object) != nil {
+		return
 	}
-	return bundle, nil
+	_, installs, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", "install")
+	switch kind := object.GetKind(); {
+	case kind == "" && installs:
+		r.fault(at, "kind", "%w: %s is missing Kind", ErrIncompleteCSV, object.GetName())
+	case kind == "":
+	case kind != naming.CSVKind:
+		if object.GetAPIVersion() == "" {
+			object.SetAPIVersion(impliedVersions[kind])
+		}
+		if object.GetAPIVersion() == "" || object.GetName() == "" {
+			r.fault(at, "kind", "the bundle's %s %q needs both apiVersion and metadata.name", kind, object.GetName())
+			return
+		}
+		r.Objects, r.Places[object] = append(r.Objects, object), at
+	case object.GetAPIVersion() == "":
+		r.fault(at, "kind", "%w: %s is missing APIVersion", ErrIncompleteCSV, object.GetName())
+	case r.CSV != nil:
+		r.fault(at, "kind", "the bundle has two ClusterServiceVersions, %s and %s", r.CSV.Name, object.GetName())
+	default:
+		csv := &v1alpha1.ClusterServiceVersion{}
+		if err := json.Unmarshal(document, csv); err != nil {
+			field := "kind"
+			if mistyped, is := errors.AsType[*json.UnmarshalTypeError](err); is {
+				field = mistyped.Field
+			}
+			r.fault(at, field, "ClusterServiceVersion %s is malformed: %w", object.GetName(), err)
+			return
+		}
+		r.CSV, r.Places[csv] = csv, at
+	}
+}
+
+func (r *Report) finish(dir manifest.Place) {
+	if r.CSV == nil && len(r.Faults) == 0 {
+		r.fault(dir, "", "the bundle has no ClusterServiceVersion")
+	}
+}
+
+func (r *Report) result() (*Bundle, error) {
+	if err := first(r.Faults); err != nil {
+		return nil, err
+	}
+	return &Bundle{CSV: r.CSV, Objects: r.Objects}, nil
+}
+
+func first(faults []manifest.Fault) error {
+	switch {
+	case len(faults) == 0:
+		return nil
+	case faults[0].File == "":
+		return faults[0].Err
+	}
+	return fmt.Errorf("%s: %w", faults[0].File, faults[0].Err)
 }
 
 // metadata is the union of the files in a bundle's metadata directory.
@@ -119,6 +169,9 @@ type metadata struct {
 	Annotations  map[string]any `json:"annotations"`
 	Dependencies []Property     `json:"dependencies"`
 	Properties   []Property     `json:"properties"`
+
+	dir    string
+	faults []manifest.Fault
 }
 
 func (m metadata) annotation(key string) string {
@@ -127,7 +180,7 @@ func (m metadata) annotation(key string) string {
 }
 
 // readMetadata reads annotations.yaml, and those of the named files beside it that exist.
-func readMetadata(files fs.FS, beside ...string) (metadata, error) {
+func readMetadata(files fs.FS, beside ...string) metadata {
 	const annotations = "annotations.yaml"
 	dir := "metadata"
 	if _, err := fs.Stat(files, path.Join(dir, annotations)); err != nil {
@@ -139,30 +192,38 @@ func readMetadata(files fs.FS, beside ...string) (metadata, error) {
 			return fs.SkipAll
 		})
 	}
-	var all metadata
+	all := metadata{dir: dir}
 	for _, name := range append(beside, annotations) {
-		documents, err := readDocuments(files, path.Join(dir, name))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return all, err
+		documents, faults := readDocuments(files, path.Join(dir, name))
+		if len(faults) > 0 && !errors.Is(faults[0].Err, fs.ErrNotExist) {
+			all.faults = append(all.faults, faults...)
 		}
 		for _, document := range documents {
-			if err := json.Unmarshal(document, &all); err != nil {
-				return all, fmt.Errorf("%s: %w", path.Join(dir, name), err)
+			if err := json.Unmarshal(document.json, &all); err != nil {
+				all.faults = append(all.faults, manifest.Fault{Place: document.at, Err: err})
 			}
 		}
 	}
-	return all, nil
+	return all
 }
 
-func readDocuments(files fs.FS, name string) ([][]byte, error) {
+type document struct {
+	json []byte
+	at   manifest.Place
+}
+
+func readDocuments(files fs.FS, name string) (documents []document, faults []manifest.Fault) {
 	file, err := files.Open(name)
 	if err != nil {
-		return nil, err
+		return nil, []manifest.Fault{{Place: manifest.Place{File: name}, Err: err}}
 	}
 	defer file.Close()
-	documents, err := manifest.All(file)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+	for found, err := range manifest.Located(file) {
+		if at := (manifest.Place{File: name, Line: found.Line}); err != nil {
+			faults = append(faults, manifest.Fault{Place: at, Err: err})
+		} else {
+			documents = append(documents, document{bytes.Clone(found.JSON), at})
+		}
 	}
-	return documents, nil
+	return documents, faults
 }

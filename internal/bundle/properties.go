@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/naming"
 )
 
@@ -145,18 +147,34 @@ func CRDAPIs(crd *unstructured.Unstructured) []API {
 
 // Declared reads a bundle's package, and the properties that its metadata directory declares.
 func Declared(files fs.FS) (pkg string, properties []Property, err error) {
-	metadata, err := readMetadata(files, "dependencies.yaml", "properties.yaml")
-	if err != nil {
-		return "", nil, err
-	}
-	for _, dependency := range metadata.Dependencies {
+	declared := InspectMetadata(files)
+	return declared.Package, declared.Properties, first(declared.Faults)
+}
+
+// Metadata is what a bundle's metadata directory declares, and what is wrong there.
+type Metadata struct {
+	// Dir is that directory.
+	Dir, Package string
+	// Properties begin with one for each dependency, of which there are Dependencies.
+	Properties   []Property
+	Dependencies int
+	Faults       []manifest.Fault
+}
+
+// InspectMetadata is Declared for someone who wants every fault.
+func InspectMetadata(files fs.FS) Metadata {
+	read := readMetadata(files, "dependencies.yaml", "properties.yaml")
+	declared := Metadata{Dir: read.dir, Package: read.annotation(PackageKey), Dependencies: len(read.Dependencies), Faults: read.faults}
+	for i, dependency := range read.Dependencies {
 		required, err := Required(dependency)
 		if err != nil {
-			return "", nil, fmt.Errorf("dependencies.yaml: %w", err)
+			at := manifest.Place{File: path.Join(read.dir, "dependencies.yaml"), Line: 1}
+			declared.Faults = append(declared.Faults, manifest.Fault{Place: at, Field: fmt.Sprint("dependencies.", i), Err: err})
 		}
-		properties = append(properties, required)
+		declared.Properties = append(declared.Properties, required)
 	}
-	return metadata.annotation(PackageKey), append(properties, metadata.Properties...), nil
+	declared.Properties = append(declared.Properties, read.Properties...)
+	return declared
 }
 
 // Required restates a dependency on an API or a package as the property that requires it. Any other is a property as it is.

@@ -26,8 +26,11 @@ const (
 // declaration is what one document adds to one package.
 type declaration struct {
 	pkg   string
-	addTo func(*draft)
+	place manifest.Place
+	addTo addition
 }
+
+type addition func(d *draft, at manifest.Place)
 
 // document is the union of the known schemas. Fields stay raw so that one pass reads any schema.
 type document struct {
@@ -67,25 +70,28 @@ func declare(data []byte, spool *spool) (declaration, error) {
 	case SchemaChannel:
 		channel := &Channel{Name: doc.Name}
 		err = decode(doc.Entries, &channel.Entries)
-		declared.addTo = func(d *draft) { d.Channels = append(d.Channels, channel) }
+		declared.addTo = func(d *draft, at manifest.Place) { d.Channels, d.channelAt[channel] = append(d.Channels, channel), at }
 	case SchemaBundle:
 		declared.addTo, err = declareBundle(doc, spool)
 	case SchemaDeprecations:
 		var entries []deprecation
 		err = decode(doc.Entries, &entries)
-		declared.addTo = func(d *draft) { d.deprecations = append(d.deprecations, entries) }
+		declared.addTo = func(d *draft, at manifest.Place) { d.deprecations = append(d.deprecations, deprecations{at, entries}) }
 	}
 	if errors.Is(err, errSpool) {
 		return declared, err
 	}
 	if err != nil {
-		fault := fmt.Errorf("%s %q: %w", doc.Schema, doc.Name, err)
-		declared.addTo = func(d *draft) { d.reject("%w", fault) }
+		schema, name := doc.Schema, doc.Name
+		declared.addTo = func(d *draft, at manifest.Place) {
+			d.fault(at, "name", "%s %q: %w", schema, name, err)
+			d.malformed[[2]string{schema, name}] = true
+		}
 	}
 	return declared, nil
 }
 
-func declarePackage(doc document, spool *spool) (func(*draft), error) {
+func declarePackage(doc document, spool *spool) (addition, error) {
 	var defaultChannel string
 	var about About
 	if err := errors.Join(decode(doc.DefaultChannel, &defaultChannel), decode(doc.Description, &about.Description)); err != nil {
@@ -93,13 +99,13 @@ func declarePackage(doc document, spool *spool) (func(*draft), error) {
 	}
 	_ = decode(doc.Icon, &about.Icon) // A bad icon makes no package invalid.
 	stored, err := spool.write(naming.JSON(about))
-	return func(d *draft) {
+	return func(d *draft, at manifest.Place) {
 		d.declared++
-		d.DefaultChannel, d.about = defaultChannel, stored
+		d.DefaultChannel, d.about, d.at = defaultChannel, stored, at
 	}, err
 }
 
-func declareBundle(doc document, spool *spool) (func(*draft), error) {
+func declareBundle(doc document, spool *spool) (addition, error) {
 	b := &Bundle{Name: doc.Name, spool: spool}
 	var properties []struct {
 		Type  string         `json:"type"`
@@ -145,11 +151,11 @@ func declareBundle(doc document, spool *spool) (func(*draft), error) {
 	if b.Traits, err = bundle.Describe(kept); err != nil {
 		return nil, err
 	}
-	return func(d *draft) {
+	return func(d *draft, at manifest.Place) {
 		if d.Bundles[b.Name] != nil {
-			d.reject("bundle %q is declared twice", b.Name)
+			d.fault(at, "name", "bundle %q is declared twice", b.Name)
 		}
-		d.Bundles[b.Name] = b
+		d.Bundles[b.Name], d.report.Places[b] = b, at
 	}, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"path"
 	"runtime"
+	"slices"
 	"strings"
 
 	ignore "github.com/sabhiram/go-gitignore"
@@ -19,6 +20,28 @@ const ignoreFile = ".indexignore"
 // FromFiles reads a file-based catalog. A file that does not parse is an error, since nothing says
 // which packages it held. An invalid package only has its Err set.
 func FromFiles(files fs.FS) (*Index, error) {
+	report, err := Inspect(files)
+	if err != nil {
+		return nil, err
+	}
+	if len(report.Unread) > 0 {
+		return nil, fmt.Errorf("%s: %w", report.Unread[0].File, report.Unread[0].Err)
+	}
+	return report.Index, nil
+}
+
+// Report is a file-based catalog with everything that is wrong with it.
+type Report struct {
+	// Index holds what could be read.
+	Index *Index
+	// Unread are the files and documents that do not parse, and Invalid is what makes packages invalid.
+	Unread, Invalid []manifest.Fault
+	// Places says where each bundle is declared.
+	Places map[*Bundle]manifest.Place
+}
+
+// Inspect is FromFiles for someone who wants every fault.
+func Inspect(files fs.FS) (*Report, error) {
 	names, err := contentFiles(files)
 	if err != nil {
 		return nil, err
@@ -28,56 +51,62 @@ func FromFiles(files fs.FS) (*Index, error) {
 		return nil, err
 	}
 	parsed := make([][]declaration, len(names))
-	failures := make([]error, len(names))
+	unread := make([][]manifest.Fault, len(names))
 	var workers errgroup.Group
 	workers.SetLimit(runtime.GOMAXPROCS(0))
 	for i, name := range names {
-		workers.Go(func() error {
-			parsed[i], failures[i] = readFile(files, name, spool)
-			return nil
+		workers.Go(func() (err error) {
+			parsed[i], unread[i], err = readFile(files, name, spool)
+			return err
 		})
 	}
-	_ = workers.Wait() // Failures are reported in file order, so that the message holds still.
+	if err := workers.Wait(); err != nil {
+		return nil, err
+	}
+	// All is gathered in file order, so that the messages hold still.
+	report := &Report{Unread: slices.Concat(unread...), Places: map[*Bundle]manifest.Place{}}
 	drafts := map[string]*draft{}
-	for i, declarations := range parsed {
-		if failures[i] != nil {
-			return nil, fmt.Errorf("%s: %w", names[i], failures[i])
+	for _, declared := range slices.Concat(parsed...) {
+		if drafts[declared.pkg] == nil {
+			drafts[declared.pkg] = newDraft(declared, spool, report)
 		}
-		for _, declared := range declarations {
-			if drafts[declared.pkg] == nil {
-				drafts[declared.pkg] = &draft{Package: &Package{Name: declared.pkg, Bundles: map[string]*Bundle{}, spool: spool}}
-			}
-			declared.addTo(drafts[declared.pkg])
-		}
+		declared.addTo(drafts[declared.pkg], declared.place)
 	}
 	packages := map[string]*Package{}
 	for name, draft := range drafts {
 		draft.validate()
 		packages[name] = draft.Package
 	}
-	return newIndex(packages), nil
+	report.Index = newIndex(packages)
+	return report, nil
 }
 
-func readFile(files fs.FS, name string, spool *spool) ([]declaration, error) {
+// maxUnread bounds the faults that are kept of one file.
+const maxUnread = 100
+
+func readFile(files fs.FS, name string, spool *spool) (declarations []declaration, unread []manifest.Fault, _ error) {
 	file, err := files.Open(name)
 	if err != nil {
-		return nil, err
+		return nil, []manifest.Fault{{Place: manifest.Place{File: name}, Err: err}}, nil
 	}
 	defer file.Close()
-	var declarations []declaration
-	for document, err := range manifest.Documents(file) {
-		if err != nil {
-			return nil, err
+	for document, err := range manifest.Located(file) {
+		var declared declaration
+		if err == nil {
+			declared, err = declare(document.JSON, spool)
 		}
-		declared, err := declare(document, spool)
-		if err != nil {
-			return nil, err
-		}
-		if declared.addTo != nil {
+		switch declared.place = (manifest.Place{File: name, Line: document.Line}); {
+		case errors.Is(err, errSpool):
+			return nil, nil, err
+		case err != nil && len(unread) == maxUnread:
+			return declarations, append(unread, declared.place.Faultf("", "after %d documents that do not parse, the rest of the file is not read", maxUnread)), nil
+		case err != nil:
+			unread = append(unread, manifest.Fault{Place: declared.place, Err: err})
+		case declared.addTo != nil:
 			declarations = append(declarations, declared)
 		}
 	}
-	return declarations, nil
+	return declarations, unread, nil
 }
 
 // contentFiles lists the files that no .indexignore excludes.

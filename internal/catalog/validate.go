@@ -12,13 +12,37 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/manifest"
 )
 
 // draft is a package of a file-based catalog while it is being read.
 type draft struct {
 	*Package
 	declared     int
-	deprecations [][]deprecation
+	deprecations []deprecations
+	// malformed has the schema and name of each document that was refused, so that what refers to it is not blamed as well.
+	malformed map[[2]string]bool
+	// at is the olm.package object, or failing that the first to name the package.
+	at        manifest.Place
+	channelAt map[*Channel]manifest.Place
+	report    *Report
+}
+
+func newDraft(first declaration, spool *spool, report *Report) *draft {
+	return &draft{
+		Package:   &Package{Name: first.pkg, Bundles: map[string]*Bundle{}, spool: spool},
+		malformed: map[[2]string]bool{}, at: first.place, channelAt: map[*Channel]manifest.Place{}, report: report,
+	}
+}
+
+func (d *draft) fault(at manifest.Place, field, format string, args ...any) {
+	d.reject(format, args...)
+	d.report.Invalid = append(d.report.Invalid, at.Faultf(field, "package %q: %w", d.Name, fmt.Errorf(format, args...)))
+}
+
+type deprecations struct {
+	at      manifest.Place
+	entries []deprecation
 }
 
 type deprecation struct {
@@ -30,34 +54,35 @@ type deprecation struct {
 }
 
 func (d *draft) validate() {
-	switch {
-	case d.declared != 1:
-		d.reject("it has %d olm.package objects, and needs one", d.declared)
-	case len(validation.IsDNS1123Label(d.Name)) > 0:
-		d.reject("its name is no DNS label")
-	case d.Channel(d.DefaultChannel) == nil:
-		d.reject("its default channel %q does not exist", d.DefaultChannel)
+	if d.declared != 1 && !d.malformed[[2]string{SchemaPackage, d.Name}] {
+		d.fault(d.at, "name", "it has %d olm.package objects, and needs one", d.declared)
+	}
+	if len(validation.IsDNS1123Label(d.Name)) > 0 {
+		d.fault(d.at, "name", "its name is no DNS label")
+	}
+	if d.declared > 0 && d.Channel(d.DefaultChannel) == nil && !d.malformed[[2]string{SchemaChannel, d.DefaultChannel}] {
+		d.fault(d.at, "defaultChannel", "its default channel %q does not exist", d.DefaultChannel)
 	}
 	listed, channels := sets.New[string](), sets.New[string]()
 	for _, channel := range d.Channels {
 		if channel.Name == "" || channels.Has(channel.Name) {
-			d.reject("channel name %q is empty or used twice", channel.Name)
+			d.fault(d.channelAt[channel], "name", "channel name %q is empty or used twice", channel.Name)
 		}
 		channels.Insert(channel.Name)
-		if err := d.link(channel, listed); err != nil {
-			d.reject("channel %q: %w", channel.Name, err)
-		}
+		d.link(channel, listed)
 	}
 	versions := map[string]string{}
 	for _, name := range slices.Sorted(maps.Keys(d.Bundles)) {
+		at := d.report.Places[d.Bundles[name]]
 		version, err := d.identity(d.Bundles[name])
-		switch {
-		case err != nil:
-			d.reject("bundle %q: %w", name, err)
-		case !listed.Has(name):
-			d.reject("bundle %q is in no channel", name)
-		case versions[version] != "":
-			d.reject("bundles %q and %q have the same version", versions[version], name)
+		if err != nil {
+			d.fault(at, "name", "bundle %q: %w", name, err)
+		}
+		if !listed.Has(name) {
+			d.fault(at, "name", "bundle %q is in no channel", name)
+		}
+		if err == nil && versions[version] != "" {
+			d.fault(at, "name", "bundles %q and %q have the same version", versions[version], name)
 		}
 		versions[version] = name
 	}
@@ -65,30 +90,38 @@ func (d *draft) validate() {
 }
 
 // link ties a channel's entries to their bundles and orders them.
-func (d *draft) link(channel *Channel, listed sets.Set[string]) error {
+func (d *draft) link(channel *Channel, listed sets.Set[string]) {
 	seen := sets.New[string]()
-	for _, entry := range channel.Entries {
+	for i, entry := range channel.Entries {
+		fault := func(field, format string, args ...any) {
+			d.fault(d.channelAt[channel], fmt.Sprintf("entries.%d.%s", i, field), "channel %q: %w", channel.Name, fmt.Errorf(format, args...))
+		}
 		if entry == nil {
-			return errors.New("an entry is empty")
+			fault("name", "an entry is empty")
+			continue
 		}
 		entry.Bundle, entry.Channel = d.Bundles[entry.Name], channel
-		switch {
-		case entry.Bundle == nil:
-			return fmt.Errorf("entry %q has no bundle", entry.Name)
-		case seen.Has(entry.Name):
-			return fmt.Errorf("entry %q is listed twice", entry.Name)
-		case slices.Contains(entry.Skips, ""):
-			return fmt.Errorf("entry %q skips an empty name", entry.Name)
+		if entry.Bundle == nil && !d.malformed[[2]string{SchemaBundle, entry.Name}] {
+			fault("name", "entry %q has no bundle", entry.Name)
+		}
+		if seen.Has(entry.Name) {
+			fault("name", "entry %q is listed twice", entry.Name)
+		}
+		if slices.Contains(entry.Skips, "") {
+			fault("skips", "entry %q skips an empty name", entry.Name)
 		}
 		if entry.SkipRange != "" {
 			if _, err := semver.ParseRange(entry.SkipRange); err != nil {
-				return fmt.Errorf("skipRange of entry %q: %w", entry.Name, err)
+				fault("skipRange", "skipRange of entry %q: %w", entry.Name, err)
 			}
 		}
 		seen.Insert(entry.Name)
 		listed.Insert(entry.Name)
 	}
-	return channel.order()
+	channel.Entries = slices.DeleteFunc(channel.Entries, func(entry *Entry) bool { return entry == nil })
+	if err := channel.order(); err != nil {
+		d.fault(d.channelAt[channel], "entries", "channel %q: %w", channel.Name, err)
+	}
 }
 
 var errStranded = errors.New("no upgrade leads to the head")
@@ -154,23 +187,29 @@ func (d *draft) identity(b *Bundle) (string, error) {
 }
 
 func (d *draft) deprecate() {
-	if len(d.deprecations) > 1 {
-		d.reject("it has more than one olm.deprecations object")
-	}
-	for _, entry := range slices.Concat(d.deprecations...) {
-		var message *string
-		switch schema, name := entry.Reference.Schema, entry.Reference.Name; {
-		case schema == SchemaPackage && name == "":
-			message = &d.Deprecation
-		case schema == SchemaChannel && d.Channel(name) != nil:
-			message = &d.Channel(name).Deprecation
-		case schema == SchemaBundle && d.Bundles[name] != nil:
-			message = &d.Bundles[name].Deprecation
+	for i, listed := range d.deprecations {
+		if i > 0 {
+			d.fault(listed.at, "schema", "it has more than one olm.deprecations object")
 		}
-		if message == nil || *message != "" || entry.Message == "" {
-			d.reject("the deprecation of %s %q is repeated, has no message or names nothing", entry.Reference.Schema, entry.Reference.Name)
-			continue
+		for j, entry := range listed.entries {
+			message := d.deprecationOf(entry.Reference.Schema, entry.Reference.Name)
+			if message == nil || *message != "" || entry.Message == "" {
+				d.fault(listed.at, fmt.Sprint("entries.", j), "the deprecation of %s %q is repeated, has no message or names nothing", entry.Reference.Schema, entry.Reference.Name)
+				continue
+			}
+			*message = entry.Message
 		}
-		*message = entry.Message
 	}
+}
+
+func (d *draft) deprecationOf(schema, name string) *string {
+	switch {
+	case schema == SchemaPackage && name == "":
+		return &d.Deprecation
+	case schema == SchemaChannel && d.Channel(name) != nil:
+		return &d.Channel(name).Deprecation
+	case schema == SchemaBundle && d.Bundles[name] != nil:
+		return &d.Bundles[name].Deprecation
+	}
+	return nil
 }

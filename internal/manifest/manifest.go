@@ -9,7 +9,8 @@ import (
 	"io"
 	"iter"
 	"reflect"
-	"sync"
+	"regexp"
+	"strconv"
 
 	"github.com/go-json-experiment/json/jsontext"
 	yamlnode "go.yaml.in/yaml/v3"
@@ -22,64 +23,121 @@ import (
 // MaxDocumentBytes bounds one document, give or take what is read ahead.
 const MaxDocumentBytes = 128 << 20
 
-// Documents yields each non-empty document as JSON, valid until the next one is asked for.
+// Document is one non-empty document of a file. Its bytes are valid until the next one is asked for.
+type Document struct {
+	JSON []byte
+	// Line is where it begins or, if it does not parse, where it goes wrong.
+	Line int
+	text []byte
+}
+
+// Documents yields each non-empty document as JSON, valid until the next one is asked for. It ends at the first error.
 // A repeated key is accepted when its values agree or only one is set; otherwise it is an error.
 func Documents(file io.Reader) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
+		for document, err := range Located(file) {
+			if !yield(document.JSON, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// Located is Documents with their lines. It carries on past a document that does not parse.
+func Located(file io.Reader) iter.Seq2[Document, error] {
+	return func(yield func(Document, error) bool) {
 		text := &io.LimitedReader{R: transform.NewReader(file, unicode.BOMOverride(transform.Nop))}
-		next := documents(text)
+		s := &splitter{text: text, line: 1, json: jsontext.NewDecoder(text, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))}
 		for {
 			text.N = MaxDocumentBytes
-			document, err := next()
+			document, err := s.next()
 			if text.N <= 0 {
 				err = fmt.Errorf("a document is over the limit of %d MiB", MaxDocumentBytes>>20)
 			}
-			if errors.Is(err, io.EOF) {
+			if err != nil {
+				_ = errors.Is(err, io.EOF) || yield(document, err)
 				return
 			}
-			if err == nil && bytes.Equal(document, []byte("null")) {
-				continue
+			if document.JSON == nil {
+				err = document.convert()
 			}
-			if !yield(document, err) || err != nil {
+			if string(document.JSON) != "null" && !yield(document, err) {
 				return
 			}
 		}
 	}
 }
 
-// documents reads JSON objects for as long as there are any, and the rest as YAML. A stream of JSON objects is
+// splitter reads JSON objects for as long as there are any, and the rest as YAML. A stream of JSON objects is
 // no YAML, and the decoder of apimachinery, which reads both in this way, lets the last of two keys win unseen.
-func documents(text io.Reader) func() ([]byte, error) {
-	decoder := jsontext.NewDecoder(text, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	rest := sync.OnceValue(func() func() ([]byte, error) {
-		return yamlDocuments(io.MultiReader(bytes.NewReader(decoder.UnreadBuffer()), text))
-	})
-	inJSON := true
-	return func() ([]byte, error) {
-		if inJSON = inJSON && decoder.PeekKind() == '{'; inJSON {
-			value, err := decoder.ReadValue()
-			if inJSON = err == nil; inJSON && value.IsValid(jsontext.AllowInvalidUTF8(true)) {
-				return value, nil
-			} else if inJSON {
-				return withoutRepeatedKeys(value)
-			}
-		}
-		return rest()()
-	}
+type splitter struct {
+	text io.Reader
+	json *jsontext.Decoder
+	yaml *k8syaml.YAMLReader
+	line int
 }
 
-func yamlDocuments(text io.Reader) func() ([]byte, error) {
-	reader := k8syaml.NewYAMLReader(bufio.NewReader(text))
-	return func() ([]byte, error) {
-		document, err := reader.Read()
-		if err != nil {
-			return nil, err
+// next leaves JSON unset where the text has yet to be converted.
+func (s *splitter) next() (Document, error) {
+	if s.yaml == nil && s.json.PeekKind() == '{' {
+		ahead := s.json.UnreadBuffer()
+		blank := lines(ahead[:bytes.IndexByte(ahead, '{')])
+		if value, err := s.json.ReadValue(); err == nil {
+			document := Document{Line: s.line + blank, text: value}
+			if s.line += blank + lines(value); value.IsValid(jsontext.AllowInvalidUTF8(true)) {
+				document.JSON = value
+			}
+			return document, nil
 		}
-		if converted, err := yaml.YAMLToJSONStrict(document); err == nil {
-			return converted, nil
-		}
-		return withoutRepeatedKeys(document)
 	}
+	if s.yaml == nil {
+		s.yaml = k8syaml.NewYAMLReader(bufio.NewReader(io.MultiReader(bytes.NewReader(s.json.UnreadBuffer()), s.text)))
+	}
+	text, err := s.yaml.Read()
+	document := Document{Line: s.line, text: text}
+	s.line += lines(text) + 1 // The reader drops the separator.
+	return document, err
+}
+
+func lines(text []byte) int { return bytes.Count(text, []byte("\n")) }
+
+var lineInError = regexp.MustCompile(`line (\d+): `)
+
+func (d *Document) convert() (err error) {
+	if d.JSON, err = yaml.YAMLToJSONStrict(d.text); err != nil {
+		d.JSON, err = withoutRepeatedKeys(d.text)
+	}
+	if err == nil {
+		err = nothingFollows(d.text)
+	}
+	if err == nil {
+		return nil
+	}
+	// The parser counts from the start of the document, and people from the start of the file.
+	before, message := d.Line-1, err.Error()
+	if at := lineInError.FindStringSubmatchIndex(message); at != nil {
+		within, _ := strconv.Atoi(message[at[2]:at[3]])
+		d.Line = before + within
+		err = errors.New(message[:at[2]] + strconv.Itoa(d.Line) + message[at[3]:])
+	}
+	d.JSON = nil
+	return err
+}
+
+// nothingFollows refuses a stream of JSON objects whose first is good only as YAML. The parser would drop the others unseen.
+func nothingFollows(text []byte) error {
+	if !bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
+		return nil
+	}
+	decoder := yamlnode.NewDecoder(bytes.NewReader(text))
+	if decoder.Decode(&yamlnode.Node{}) != nil || errors.Is(decoder.Decode(&yamlnode.Node{}), io.EOF) {
+		return nil
+	}
+	_, err := jsontext.NewDecoder(bytes.NewReader(text), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)).ReadValue()
+	if syntax, is := errors.AsType[*jsontext.SyntacticError](err); is {
+		return fmt.Errorf("line %d: %w", 1+lines(text[:syntax.ByteOffset]), syntax.Err)
+	}
+	return errors.New("a JSON object follows another with no --- between them")
 }
 
 func withoutRepeatedKeys(document []byte) ([]byte, error) {

@@ -3,11 +3,14 @@ package manifest_test
 import (
 	"bytes"
 	"encoding/json"
+	"strconv"
 	"strings"
 	"testing"
+	"testing/fstest"
 
 	. "github.com/onsi/gomega"
 	"golang.org/x/text/encoding/unicode"
+	"pgregory.net/rapid"
 
 	"davit.dev/davit/internal/manifest"
 )
@@ -43,12 +46,46 @@ func TestAnAmbiguousOrExplosiveFileIsRefused(t *testing.T) {
 	for cause, text := range map[string]string{
 		`line 2: key "a" is given twice with different values`: "a: 1\na: 2\n",
 		`key "b" is given twice`:                               `{"a": {"b": 1, "b": 2}}`,
+		`line 5: key "a" is given twice`:                       "b: 1\n---\n# note\na: 1\na: 2\n",
+		"line 3: invalid character '}'":                        "{\"a\": 1}\n{\"b\":\n 2,}\n{\"c\": 3}\n",
 		"excessive aliasing":                                   laughs,
 		"exceeded max depth":                                   strings.Repeat("[", 20_000),
 	} {
 		_, err := manifest.All(bytes.NewBufferString(text))
 		NewWithT(t).Expect(err).To(MatchError(ContainSubstring(cause)))
 	}
+}
+
+func TestEachDocumentAndFieldIsFoundOnItsLine(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var text string
+		var want []int
+		inJSON := rapid.Bool().Draw(t, "JSON first")
+		for i := range rapid.IntRange(1, 6).Draw(t, "documents") {
+			if inJSON = inJSON && rapid.IntRange(0, 3).Draw(t, "stays JSON") > 0; inJSON {
+				text += rapid.SampledFrom([]string{"", " ", "\n", "\n\n"}).Draw(t, "gap") + "{\"a\": 1,\n\"list\": [0,\n"
+			} else {
+				text += "\n---\n" + rapid.SampledFrom([]string{"", "---\n", "# note\n", "\n--- # empty\n\n"}).Draw(t, "gap") + "a: |\n  x\nlist:\n- 0\n- "
+			}
+			want = append(want, 1+strings.Count(text, "\n"))
+			text += strconv.Itoa(i) + map[bool]string{true: "]}"}[inJSON]
+		}
+		if rapid.Bool().Draw(t, "as Windows saves it") {
+			text = "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n")
+		}
+		var faults []*manifest.Fault
+		for document, err := range manifest.Located(strings.NewReader(text)) {
+			if err != nil {
+				t.Fatal(err)
+			}
+			faults = append(faults, &manifest.Fault{Place: manifest.Place{File: "f", Line: document.Line}, Field: "list.1.absent"})
+		}
+		manifest.Pinpoint(fstest.MapFS{"f": {Data: []byte(text)}}, faults)
+		NewWithT(t).Expect(faults).To(HaveLen(len(want)))
+		for i, fault := range faults {
+			NewWithT(t).Expect(fault.Line).To(Equal(want[i]), text)
+		}
+	})
 }
 
 func FuzzDocuments(f *testing.F) {
