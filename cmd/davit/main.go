@@ -3,6 +3,8 @@ package main
 
 import (
 	"os"
+	"runtime/debug"
+	"slices"
 
 	_ "golang.org/x/crypto/x509roots/fallback" // The image holds nothing but this program.
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
@@ -11,7 +13,9 @@ import (
 )
 
 func main() {
-	if cli.New().ExecuteContext(signals.SetupSignalHandler()) != nil {
-		os.Exit(1)
+	// Reading a catalog makes much garbage and keeps little, so collecting less often saves a third of a command's time.
+	if !slices.Contains(os.Args, "serve") {
+		debug.SetGCPercent(400)
 	}
+	os.Exit(cli.Run(signals.SetupSignalHandler(), os.Args, os.Stdin, os.Stdout, os.Stderr))
 }

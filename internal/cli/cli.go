@@ -2,104 +2,102 @@
 package cli
 
 import (
-	"log/slog"
-	"os"
+	"context"
+	"errors"
+	"fmt"
+	"io"
 	"path/filepath"
 	"strings"
 
-	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
-	"k8s.io/client-go/tools/clientcmd"
-	"k8s.io/klog/v2"
-	"sigs.k8s.io/controller-runtime/pkg/log"
-
-	"davit.dev/davit/deploy"
-	"davit.dev/davit/internal/serve"
 )
 
-// New returns the root command.
-func New() *cobra.Command {
-	root := &cobra.Command{Use: "davit", Short: "Davit installs, upgrades and removes Kubernetes operators", SilenceUsage: true}
-	root.AddCommand(serveCommand(), manifestsCommand(), handoverCommand())
+// Exit codes.
+const (
+	// exitFailed says that the command could not do its job.
+	exitFailed = 1
+	exitUsage  = 2
+	// exitNo says that it could, and that the answer is bad news: not ready, not found, faults.
+	exitNo      = 3
+	exitTimeout = 4
+)
+
+// exitError is an error with a code other than exitFailed.
+type exitError struct {
+	code int
+	error
+}
+
+func exitf(code int, format string, args ...any) error {
+	return exitError{code, fmt.Errorf(format, args...)}
+}
+
+// Run runs the program, whose own name is the first of the arguments, and returns its exit code.
+func Run(ctx context.Context, args []string, in io.Reader, out, progress io.Writer) int {
+	root, program := newRoot(), strings.TrimSuffix(filepath.Base(args[0]), ".exe")
+	if args = args[1:]; program == "kubectl_complete-davit" { // What kubectl runs to complete a plug-in's arguments.
+		args = append([]string{cobra.ShellCompRequestCmd}, args...)
+	}
+	if program == "kubectl-davit" {
+		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl davit"}
+	}
+	root.SetArgs(args)
+	root.SetIn(in)
+	root.SetOut(out)
+	root.SetErr(progress)
+	// Whatever cobra refuses before a command begins is a mistake of usage.
+	code := exitUsage
+	onBegin(root, func() { code = exitFailed })
+	ran, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if exit, is := errors.AsType[exitError](err); is {
+		code = exit.code
+	}
+	report := &console{writer: progress}
+	for line := range strings.Lines("davit: " + err.Error()) {
+		report.linef("%s", strings.TrimRight(line, "\n"))
+	}
+	if code == exitUsage {
+		report.linef("See: %s --help", ran.CommandPath())
+	}
+	return code
+}
+
+func onBegin(command *cobra.Command, notify func()) {
+	if run := command.RunE; run != nil {
+		command.RunE = func(c *cobra.Command, args []string) error {
+			notify()
+			return run(c, args)
+		}
+	}
+	for _, child := range command.Commands() {
+		onBegin(child, notify)
+	}
+}
+
+func init() { cobra.EnableCommandSorting = false }
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use: "davit", SilenceUsage: true, SilenceErrors: true,
+		Long: `Davit installs, upgrades and removes Kubernetes operators.
+
+A command that uses a cluster takes all of kubectl's connection flags, such as --as and --token.
+Exit codes: 1 it could not be done, 2 wrong usage, 3 not ready or faults found, 4 timed out.`,
+	}
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, command := range commands {
+			command.GroupID = title
+			root.AddCommand(command)
+		}
+	}
+	group("Find and install", catalogCommand(), searchCommand(), showCommand(), installCommand(), uninstallCommand())
+	group("Look", listCommand(), whyCommand(), waitCommand(), doctorCommand())
+	group("Change versions", diffCommand(), approveCommand(), upgradeCommand(), pinCommand(), rollbackCommand(), pauseCommand(), resumeCommand())
+	group("Without a cluster", planCommand(), graphCommand(), lintCommand())
+	group("Run Davit", manifestsCommand(), serveCommand(), handoverCommand())
 	return root
-}
-
-// settings are the flags that "manifests" passes on to "serve".
-func settings(options *serve.Options) *pflag.FlagSet {
-	flags := pflag.NewFlagSet("settings", pflag.ContinueOnError)
-	flags.StringVar(&options.GlobalCatalogNamespace, "global-catalog-namespace", "", "the namespace whose catalogs every namespace sees (default: Davit's own)")
-	flags.StringToStringVar(&options.Registries.Mirrors, "mirror", nil, "pull from another registry, as REGISTRY=MIRROR; * stands for every registry")
-	flags.StringSliceVar(&options.Registries.PlainHTTP, "plain-http", nil, "registries, as HOST:PORT, to speak to without TLS")
-	flags.StringSliceVar(&options.ProtectedNamespaces, "protectedCopiedCSVNamespaces", nil, "namespaces that keep their copied CSVs when OLMConfig disables copying")
-	flags.StringSliceVar(&options.Registries.Allowed, "allowed-registries", nil, "the only registries, or repository prefixes, that catalogs and bundles may come from")
-	flags.BoolVar(&options.NodeRouteOnly, "node-route-only", false, "pull every image through a pod, so that admission and the nodes' policy apply")
-	flags.Int64Var(&options.CacheMiB, "cache-size", 1024, "MiB of image layers to keep on disk")
-	return flags
-}
-
-func serveCommand() *cobra.Command {
-	var options serve.Options
-	command := &cobra.Command{
-		Use: "serve", Short: "Manage a cluster's operators", Args: cobra.NoArgs,
-		Example: "  davit serve --mirror quay.io=mirror.example.com",
-		RunE: func(command *cobra.Command, _ []string) error {
-			logger := logr.FromSlogHandler(slog.NewTextHandler(command.ErrOrStderr(), nil))
-			log.SetLogger(logger)
-			klog.SetLogger(logger)
-			if options.Kubeconfig == "" && os.Getenv("KUBERNETES_SERVICE_HOST") == "" {
-				options.Kubeconfig = clientcmd.NewDefaultClientConfigLoadingRules().GetDefaultFilename()
-			}
-			if options.GlobalCatalogNamespace == "" {
-				options.GlobalCatalogNamespace = options.Namespace
-			}
-			if options.TLSCert != "" && !command.Flags().Changed("metrics-address") {
-				options.MetricsAddress = ":8443"
-			}
-			return serve.Run(command.Context(), options)
-		},
-	}
-	flags := command.Flags()
-	flags.AddFlagSet(settings(&options))
-	flags.StringVar(&options.Kubeconfig, "kubeconfig", "", "the cluster to manage (default: the pod's own, else kubectl's)")
-	flags.StringVar(&options.Namespace, "namespace", deploy.DefaultNamespace, "Davit's own namespace")
-	flags.StringVar(&options.MetricsAddress, "metrics-address", ":8080", "where /metrics and /healthz are served; :8443 with --tls-cert")
-	flags.StringVar(&options.PackagesAddress, "packages-address", ":5443", "where the PackageManifest API is served")
-	flags.StringVar(&options.RegistryHost, "registry-host", "", "the address on which catalogs are served over gRPC (default: all)")
-	flags.StringVar(&options.Image, "image", "", "Davit's own image, without which no image can be pulled through a node")
-	flags.StringVar(&options.CacheDir, "cache-dir", filepath.Join(os.TempDir(), "davit-layers"), "where image layers are kept")
-	flags.StringVar(&options.TLSCert, "tls-cert", "", "serve metrics over TLS with this certificate, to authorized clients only")
-	flags.StringVar(&options.TLSKey, "tls-key", "", "the key of --tls-cert")
-	command.MarkFlagsRequiredTogether("tls-cert", "tls-key")
-	return command
-}
-
-func manifestsCommand() *cobra.Command {
-	var values deploy.Values
-	passed := settings(&serve.Options{})
-	command := &cobra.Command{
-		Use: "manifests", Short: "Print everything that a cluster needs to run Davit", Args: cobra.NoArgs,
-		Example: "  davit manifests --crds | kubectl apply --server-side -f -\n" +
-			"  davit manifests --image registry.example.com/davit:1 | kubectl apply --server-side -f -",
-		RunE: func(command *cobra.Command, _ []string) error {
-			passed.VisitAll(func(flag *pflag.Flag) {
-				if flag.Changed {
-					// Lists and maps print in brackets, around the form that they parse.
-					value := flag.Value.String()
-					if kind := flag.Value.Type(); kind != "string" && strings.HasPrefix(kind, "string") {
-						value = value[1 : len(value)-1]
-					}
-					values.Args = append(values.Args, "--"+flag.Name+"="+value)
-				}
-			})
-			values.GlobalCatalogNamespace, _ = passed.GetString("global-catalog-namespace")
-			return deploy.Write(command.OutOrStdout(), values)
-		},
-	}
-	flags := command.Flags()
-	flags.AddFlagSet(passed)
-	flags.StringVar(&values.Namespace, "namespace", deploy.DefaultNamespace, "the namespace to run Davit in")
-	flags.StringVar(&values.Image, "image", deploy.DefaultImage, "Davit's image")
-	flags.BoolVar(&values.CRDsOnly, "crds", false, "print the CRDs alone, which must be established before the rest is applied")
-	return command
 }

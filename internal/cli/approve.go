@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"davit.dev/davit/internal/explain"
+)
+
+// advance follows an operator to rest, approving each plan on the way that it is told to.
+// A plan that comes back has found values that it would drop, and is never approved twice in one go.
+func (c *command) advance(o *explain.Operator, agree func(*explain.Operator) (bool, error)) (_ *explain.Operator, err error) {
+	for approved := types.UID(""); ; approved = o.Plan.UID {
+		if o, err = c.follow(o, false, func(o *explain.Operator) bool { return atRest(o) || awaitsApproval(o) }); err != nil || !awaitsApproval(o) {
+			return o, err
+		}
+		if o.Plan.UID == approved {
+			return c.cameBack(o)
+		}
+		if agreed, err := agree(o); err != nil || !agreed {
+			return o, err
+		}
+		if err := c.approve(o.Plan); err != nil {
+			return o, err
+		}
+	}
+}
+
+// cameBack waits for the plan's status, which is written after its approval is taken back.
+func (c *command) cameBack(o *explain.Operator) (_ *explain.Operator, err error) {
+	if o, err = c.follow(o, true, func(o *explain.Operator) bool { return o.Waiting() == nil || o.Plan.Status.Message != "" }); err != nil {
+		return o, err
+	}
+	return o, cmp.Or(refuseLoss(o), exitf(exitNo, "the approval was taken back; see: %s", o.Command("why")))
+}
+
+func refuseLoss(o *explain.Operator) error {
+	if o.Waiting() == nil || o.Plan.Status.Message == "" {
+		return nil
+	}
+	return exitf(exitNo, "InstallPlan %s is not approved: %s\nSave those values, and then: %s", o.Plan.Name, o.Plan.Status.Message, o.Command("approve", "--allow-data-loss"))
+}
+
+// approve holds only for the plan as it was seen, with no warning added since.
+func (c *command) approve(seen *v1alpha1.InstallPlan) error {
+	c.progress.linef("Approving InstallPlan %s for %s.", seen.Name, strings.Join(seen.Spec.ClusterServiceVersionNames, ", "))
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		current := &v1alpha1.InstallPlan{}
+		if err := c.get(seen.Namespace, seen.Name, current); err != nil {
+			return err
+		}
+		if current.UID != seen.UID || current.Status.Message != seen.Status.Message {
+			return fmt.Errorf("InstallPlan %s has changed meanwhile, and is not approved", seen.Name)
+		}
+		unapproved := current.DeepCopy()
+		current.Spec.Approved = true
+		return c.client.Patch(c.ctx, current, client.MergeFromWithOptions(unapproved, client.MergeFromWithOptimisticLock{}))
+	})
+}
+
+func refusePaused(o *explain.Operator) error {
+	if o.Settings().Paused {
+		return exitf(exitNo, "%s is paused; first: %s", o.Name, o.Command("resume"))
+	}
+	return nil
+}
+
+func approveCommand() *cobra.Command {
+	c := newCommand("approve OPERATOR", "Approve the one plan that waits, and follow it", cobra.ExactArgs(1),
+		"davit approve greeter", "davit approve greeter --plan install-1a2b3")
+	c.waitFlags()
+	reviewed := c.Flags().String("plan", "", "approve only if this is the plan that waits")
+	allowLoss := c.Flags().Bool("allow-data-loss", false, "approve a plan that has named stored values which it would drop")
+	return c.onSubscription(func(o *explain.Operator, _ []string) error {
+		switch {
+		case o.Waiting() == nil:
+			return noPlanWaits(o)
+		case *reviewed != "" && *reviewed != o.Plan.Name:
+			return exitf(exitNo, "the plan that waits is %s, not %s; review it: %s", o.Plan.Name, *reviewed, o.Command("diff"))
+		case !*allowLoss && refuseLoss(o) != nil:
+			return refuseLoss(o)
+		}
+		if err := refusePaused(o); err != nil {
+			return err
+		}
+		if err := c.approve(o.Plan); err != nil || c.noWait {
+			return err
+		}
+		after, err := c.advance(o, func(next *explain.Operator) (bool, error) {
+			if next.Plan.UID != o.Plan.UID {
+				return false, nil
+			}
+			_, err := c.cameBack(next)
+			return false, err
+		})
+		if err != nil {
+			return err
+		}
+		if err := c.conclude(after); err != nil || o.CSV == nil || o.CSV.Name == o.Subscription.Status.CurrentCSV || after.Version() != o.Version() {
+			return err
+		}
+		return exitf(exitNo, "%s did not take the place of %s", o.Subscription.Status.CurrentCSV, o.CSV.Name)
+	})
+}
+
+func upgradeCommand() *cobra.Command {
+	c := newCommand("upgrade OPERATOR[@RANGE]", "Upgrade as far as the channel and the range allow, showing each plan that needs approval", cobra.ExactArgs(1),
+		"davit upgrade greeter", "davit upgrade greeter@2.x --yes", "davit upgrade greeter --channel fast")
+	c.timeoutFlag()
+	c.yesFlag()
+	c.pullFlags()
+	channel := c.Flags().String("channel", "", "follow this channel from now on")
+	return c.onSubscription(func(o *explain.Operator, args []string) error {
+		_, versions, err := splitRange(args[0])
+		if err := cmp.Or(err, refusePaused(o)); err != nil {
+			return err
+		}
+		offer, err := c.offer(o)
+		if _, exists := offer.Heads[*channel]; err != nil || *channel != "" && !exists {
+			return cmp.Or(err, exitf(exitNo, "the catalog has no channel %s of %s; see: %s", *channel, o.Name, o.Command("show")))
+		}
+		var annotations map[string]string
+		if versions != nil {
+			annotations = rangeSettings(versions.String(), false)
+		}
+		if versions != nil || *channel != "" {
+			if err := c.change(o, *channel, annotations); err != nil {
+				return err
+			}
+		}
+		after, err := c.advance(o, c.review)
+		if err != nil {
+			return err
+		}
+		if err := c.conclude(after); err != nil {
+			return err
+		}
+		if version, _ := after.Upgrade(offer); version != "" && after.Version() == o.Version() {
+			return exitf(exitNo, "%s was not upgraded", o.Name)
+		}
+		return nil
+	})
+}
+
+// review shows a plan, and asks whether to go ahead.
+func (c *command) review(o *explain.Operator) (bool, error) {
+	if err := refuseLoss(o); err != nil {
+		return false, err
+	}
+	diff, err := c.diff(o.Plan)
+	if err != nil {
+		return false, fmt.Errorf("%w\nThis approves it unseen: %s", err, o.Command("approve"))
+	}
+	diff.write(c.notes())
+	c.notes().write("\n")
+	return true, c.ask("Approve it?")
+}

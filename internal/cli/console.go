@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"davit.dev/davit/internal/explain"
+)
+
+// console writes lines for people. Catalogs and clusters supply much of the text, so none of it may steer a terminal or begin a line.
+type console struct {
+	writer io.Writer
+	// err is the first failure to write.
+	err error
+}
+
+func steers(r rune) bool {
+	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
+}
+
+// spelledOut replaces the characters that match by the escapes of JSON.
+func spelledOut(text string, matches func(rune) bool) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if matches(r) {
+			fmt.Fprintf(&safe, `\u%04x`, r)
+		} else {
+			safe.WriteRune(r)
+		}
+	}
+	return safe.String()
+}
+
+var blanks = strings.NewReplacer("\r\n", " ", "\n", " ", "\t", " ")
+
+func oneLine(text string) string { return spelledOut(blanks.Replace(text), steers) }
+
+func (c *console) write(text string) {
+	if c.err == nil {
+		_, c.err = io.WriteString(c.writer, text)
+	}
+}
+
+func (c *console) linef(format string, args ...any) {
+	c.write(strings.TrimRight(oneLine(fmt.Sprintf(format, args...)), " ") + "\n")
+}
+
+// heading begins a section.
+func (c *console) heading(format string, args ...any) {
+	c.write("\n")
+	c.linef(format, args...)
+}
+
+// table aligns rows of equal length.
+func (c *console) table(indent string, rows [][]string) {
+	widths := map[int]int{}
+	for _, row := range rows {
+		for i := range row {
+			row[i] = oneLine(row[i])
+			widths[i] = max(widths[i], utf8.RuneCountInString(row[i]))
+		}
+	}
+	for _, row := range rows {
+		line := indent
+		for i, cell := range row[:len(row)-1] {
+			line += cell + strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell)+2)
+		}
+		c.linef("%s%s", line, row[len(row)-1])
+	}
+}
+
+func (c *console) findings(findings ...explain.Finding) {
+	for _, finding := range findings {
+		c.linef("  %s", finding.Cause)
+		for _, detail := range finding.Details {
+			c.linef("    %s", detail)
+		}
+		if finding.Remedy != "" {
+			c.linef("  Remedy: %s", finding.Remedy)
+		}
+	}
+}
+
+// HandleWarningHeader passes on a warning of the API server.
+func (c *console) HandleWarningHeader(_ int, _, text string) {
+	// Requests run at once, so this leaves c.err alone.
+	fmt.Fprintln(c.writer, "Warning:", oneLine(text))
+}
+
+func count(n int, thing string) string {
+	if n == 1 {
+		return "1 " + thing
+	}
+	return fmt.Sprintf("%d %ss", n, thing)
+}

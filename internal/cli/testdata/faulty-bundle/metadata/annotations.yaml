@@ -1,0 +1,2 @@
+annotations: # no package
+  operators.operatorframework.io.bundle.manifests.v1: manifests/

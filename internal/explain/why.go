@@ -1,0 +1,242 @@
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/blang/semver/v4"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+
+	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/settings"
+)
+
+// Finding is one cause, with what bears it out and what to do about it.
+type Finding struct {
+	Cause   string   `json:"cause"`
+	Details []string `json:"details,omitempty"`
+	Remedy  string   `json:"remedy,omitempty"`
+	// Lasting says that waiting is unlikely to help.
+	Lasting bool `json:"-"`
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// command quotes its words, since people paste the line into a shell and a tenant may have chosen the names in it.
+func command(namespace string, words ...string) string {
+	words = append(slices.Clone(words), "-n", namespace)
+	for i, word := range words {
+		if !plainWord.MatchString(word) {
+			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+		}
+	}
+	return "davit " + strings.Join(words, " ")
+}
+
+var advice = regexp.MustCompile(`; (see that \w+'s status|review it and set its spec.approved|correct the Subscription or the catalog|remove annotation \S+)$`)
+
+// Obstacles are what keeps the operator from being ready: the Subscription's own account, and then what its pods say.
+func (o *Operator) Obstacles(workloads []Workload) []Finding {
+	var pods []Finding
+	for _, workload := range workloads {
+		pods = append(pods, workload.faults(o.CSV.Name)...)
+	}
+	for i := range pods {
+		pods[i].Remedy += o.orRollBack()
+	}
+	reason, message := o.State()
+	if reason == Ready {
+		return pods
+	}
+	// The message's own advice is for people who have only kubectl, and the remedy takes its place.
+	own := Finding{Cause: advice.ReplaceAllString(message, "")}
+	own.Remedy, own.Lasting = o.remedy(reason, message)
+	if csv := o.CSV; csv != nil && csv.Status.Phase != v1alpha1.CSVPhaseSucceeded {
+		if !strings.Contains(message, csv.Status.Message) {
+			own.Details = append(own.Details, describeCSV(csv))
+		}
+		own.Details = append(own.Details, unmet(csv)...)
+	}
+	if len(pods) > 0 && (reason == settings.Installing || reason == settings.OperatorNotRunning) {
+		own.Remedy = ""
+	}
+	return append([]Finding{own}, pods...)
+}
+
+// AilingProviders are those of the operators that this one needs, and that are not ready.
+func (o *Operator) AilingProviders(operators []*Operator) (found []Finding) {
+	for _, other := range operators {
+		if reason, _ := other.State(); reason != Ready && o.Needs(other) {
+			found = append(found, Finding{Cause: fmt.Sprintf("it needs %s, which is not ready (%s)", other, reason), Remedy: other.Command("why")})
+		}
+	}
+	return found
+}
+
+func unmet(csv *CSV) []string {
+	var lines []string
+	for _, status := range csv.Status.RequirementStatus {
+		if status.Status == v1alpha1.RequirementStatusReasonPresent {
+			continue
+		}
+		lines = append(lines, fmt.Sprintf("%s %s: %s", status.Kind, status.Name, cmp.Or(status.Message, string(status.Status))))
+		for _, dependent := range status.Dependents {
+			if dependent.Status != v1alpha1.DependentStatusReasonSatisfied {
+				lines = append(lines, "  "+dependent.Message)
+			}
+		}
+	}
+	return lines
+}
+
+func (o *Operator) orRollBack() string {
+	if version := o.Condition(settings.RollbackAvailable); version != "" {
+		return fmt.Sprintf("; or return to %s: %s", version, o.Command("rollback"))
+	}
+	return ""
+}
+
+func (o *Operator) remedy(reason, message string) (remedy string, lasting bool) {
+	switch reason {
+	case Unseen:
+		return "if this lasts, see whether Davit runs: davit doctor", false
+	case settings.SettingInvalid:
+		if strings.Contains(message, settings.Version+":") {
+			return "set another range: " + o.Command("pin", "RANGE"), true
+		}
+		return "correct or remove that annotation of Subscription " + o.Subscription.Name, true
+	case settings.OperatorGroupInvalid:
+		return "leave exactly one OperatorGroup in namespace " + o.Namespace, true
+	case settings.CatalogUnreadable:
+		return "correct the catalog, whose own account is in: davit catalog list", !strings.Contains(message, content.ErrLoading.Error())
+	case settings.ResolutionFailed:
+		spec := o.Subscription.Spec
+		if strings.Contains(o.Condition(v1alpha1.SubscriptionCatalogSourcesUnhealthy), "missing") ||
+			o.Subscription.Status.GetCondition(v1alpha1.SubscriptionCatalogSourcesUnhealthy).Reason == v1alpha1.NoCatalogSourcesFound {
+			return "add the catalog: " + command(spec.CatalogSourceNamespace, "catalog", "add", spec.CatalogSource, "IMAGE"), true
+		}
+		return "see what the catalogs offer: " + o.Command("show") + o.orUnpin(), true
+	case settings.OutsideRange:
+		return "choose a range that an upgrade leads to, or add --allow-downgrade: " + o.Command("pin", "RANGE") + o.orUnpin(), true
+	case settings.BundleUnpackFailed:
+		return "push or correct the bundle's image" + o.orStay(), true
+	case settings.RequiresApproval:
+		// Ready lags behind an approval, which changes nothing in the Subscription.
+		return o.approval(), o.Waiting() != nil
+	case settings.InstallPlanBlocked:
+		return "put right what the plan waits for, and it carries on by itself", false
+	case settings.InstallPlanFailed:
+		return "correct what the plan names" + cmp.Or(o.orStay(), o.orUnpin()), true
+	case settings.PausedReason:
+		return o.Command("resume"), true
+	case settings.OperatorNotRunning:
+		failed := o.CSV != nil && o.CSV.Status.Phase == v1alpha1.CSVPhaseFailed
+		return "put right what the ClusterServiceVersion names" + o.orRollBack(), failed
+	}
+	return "wait: " + o.Command("wait"), false
+}
+
+func (o *Operator) approval() string {
+	var flags []string
+	if waiting := o.Waiting(); waiting != nil && waiting.Status.Message != "" {
+		flags = []string{"--allow-data-loss"}
+	}
+	return fmt.Sprintf("review it: %s; then: %s", o.Command("diff"), o.Command("approve", flags...))
+}
+
+func (o *Operator) orUnpin() string {
+	if o.Settings().Range == nil {
+		return ""
+	}
+	return "; or lift the pin: " + o.Command("pin", "--remove")
+}
+
+func (o *Operator) orStay() string {
+	if o.CSV == nil || o.CSV.Status.Phase != v1alpha1.CSVPhaseSucceeded {
+		return ""
+	}
+	return fmt.Sprintf("; or stay on %s: %s", o.Version(), o.Command("pin"))
+}
+
+// Offer is what a catalog has of a package, as far as upgrades go: the CSV and the version at the head of each channel.
+type Offer struct {
+	DefaultChannel string
+	Heads          map[string]Head
+}
+
+// Head is the newest entry of a channel.
+type Head struct{ Name, Version string }
+
+// Channel is the one that the operator follows.
+func (o *Operator) Channel(offer Offer) string {
+	if o.Subscription == nil {
+		return ""
+	}
+	return cmp.Or(o.Subscription.Spec.Channel, offer.DefaultChannel)
+}
+
+// Upgrade is the version at the head of the operator's channel if that is another and no older, and what keeps it from coming.
+func (o *Operator) Upgrade(offer Offer) (version string, hold *Finding) {
+	if o.Subscription == nil {
+		return "", &Finding{Cause: "it has no Subscription", Remedy: "subscribe, which adopts it: " + o.Command("install")}
+	}
+	head := offer.Heads[o.Channel(offer)]
+	if parsed, err := semver.Parse(head.Version); err == nil && o.CSV != nil && head.Name != o.CSV.Name && parsed.GTE(o.CSV.Spec.Version.Version) {
+		version = head.Version
+	}
+	reason, _ := o.State()
+	switch heldBack := o.Condition(settings.HeldBack); {
+	case o.Settings().Paused:
+		hold = &Finding{Cause: "it is paused", Remedy: o.Command("resume")}
+	case o.Waiting() != nil:
+		hold = &Finding{Cause: "InstallPlan " + o.Plan.Name + " waits for approval", Remedy: o.approval()}
+		if o.Plan.Status.Message != "" {
+			hold.Details = []string{o.Plan.Status.Message}
+		}
+	case heldBack != "":
+		hold = &Finding{Cause: heldBack, Remedy: "Davit carries on by itself once that is no longer so"}
+		if strings.Contains(heldBack, settings.Version) {
+			hold.Remedy = "widen the range: " + o.Command("pin", "RANGE") + o.orUnpin()
+		}
+	case version == "", reason == settings.Installing, reason == Unseen:
+	case reason != Ready:
+		hold = &Finding{Cause: "it is not ready"}
+	default:
+		hold = &Finding{Cause: fmt.Sprintf("no upgrade in channel %s leads on from %s", o.Channel(offer), o.Version()), Remedy: "look for another channel: " + o.Command("show")}
+	}
+	return version, hold
+}
+
+// NewerChannels names the other channels whose head is past the installed version.
+func (o *Operator) NewerChannels(offer Offer) []Finding {
+	var found []Finding
+	for channel, head := range offer.Heads {
+		if version, err := semver.Parse(head.Version); err == nil && o.CSV != nil && channel != o.Channel(offer) && version.GT(o.CSV.Spec.Version.Version) {
+			found = append(found, Finding{Cause: fmt.Sprintf("channel %s, which it does not follow, has %s", channel, head.Version), Remedy: o.Command("upgrade", "--channel", channel)})
+		}
+	}
+	slices.SortFunc(found, func(a, b Finding) int { return cmp.Compare(a.Cause, b.Cause) })
+	return found
+}
+
+// Purpose says why the operator is installed at all.
+func (o *Operator) Purpose(operators []*Operator) Finding {
+	var purpose Finding
+	switch s := o.Subscription; {
+	case s == nil:
+		purpose.Cause = "its ClusterServiceVersion was applied by hand, or has outlived its Subscription"
+	case o.Generated():
+		purpose.Cause = "Davit subscribed to it as a dependency"
+	default:
+		purpose.Cause = fmt.Sprintf("Subscription %s asks for it from catalog %s/%s", s.Name, s.Spec.CatalogSourceNamespace, s.Spec.CatalogSource)
+	}
+	if dependents := o.Dependents(operators); len(dependents) > 0 {
+		purpose.Details = []string{"needed by " + Names(dependents, o.Namespace)}
+	} else if o.Generated() && o.CSV != nil {
+		purpose.Details, purpose.Remedy = []string{"nothing needs it any more"}, o.Command("uninstall")
+	}
+	return purpose
+}

@@ -1,0 +1,145 @@
+// Package lint finds every fault in a file-based catalog or a bundle, with its file and line.
+package lint
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"math"
+	"slices"
+
+	"github.com/blang/semver/v4"
+
+	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/catalog"
+	"davit.dev/davit/internal/manifest"
+	"davit.dev/davit/internal/requirement"
+	"davit.dev/davit/internal/resolve"
+)
+
+// Severities. An error keeps something from being installed, and a warning may.
+const (
+	Error   = "error"
+	Warning = "warning"
+)
+
+// Finding is one fault. Line is 0 where the whole file is at fault.
+type Finding struct {
+	File     string `json:"file"`
+	Line     int    `json:"line,omitempty"`
+	Severity string `json:"severity"`
+	Message  string `json:"message"`
+}
+
+type linter struct {
+	errors, warnings []manifest.Fault
+}
+
+func (l *linter) fail(at manifest.Place, field, format string, args ...any) {
+	l.errors = append(l.errors, at.Faultf(field, format, args...))
+}
+
+func (l *linter) warn(at manifest.Place, field, format string, args ...any) {
+	l.warnings = append(l.warnings, at.Faultf(field, format, args...))
+}
+
+func (l *linter) findings(files fs.FS) []Finding {
+	var faults []*manifest.Fault
+	for _, list := range [][]manifest.Fault{l.errors, l.warnings} {
+		for i := range list {
+			faults = append(faults, &list[i])
+		}
+	}
+	manifest.Pinpoint(files, faults)
+	found := []Finding{}
+	for i, fault := range faults {
+		found = append(found, Finding{File: fault.File, Line: fault.Line, Severity: Error, Message: fault.Err.Error()})
+		if i >= len(l.errors) {
+			found[i].Severity = Warning
+		}
+	}
+	slices.SortFunc(found, func(a, b Finding) int {
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Message, b.Message))
+	})
+	return slices.Compact(found)
+}
+
+// Files checks a bundle or, if the files are none, a file-based catalog. It pulls no image that they name.
+func Files(files fs.FS) ([]Finding, error) {
+	for _, sign := range []string{"metadata/annotations.yaml", "manifests"} {
+		if _, err := fs.Stat(files, sign); err == nil {
+			return bundleFindings(files), nil
+		}
+	}
+	report, err := catalog.Inspect(files)
+	if err != nil {
+		return nil, err
+	}
+	l := &linter{errors: slices.Concat(report.Unread, report.Invalid)}
+	if len(report.Index.Packages)+len(l.errors) == 0 {
+		l.fail(manifest.Place{}, "", "there is no package here, and no bundle")
+	}
+	malformed := map[string]error{}
+	for _, pkg := range report.Index.Packages {
+		for _, b := range pkg.Bundles {
+			l.listedBundle(b, report.Places[b], malformed)
+		}
+		if pkg.Err == nil {
+			l.heads(report, pkg)
+		}
+	}
+	return l.findings(files), nil
+}
+
+// listedBundle remembers the verdict on each requirement, since most versions of a package repeat them.
+func (l *linter) listedBundle(b *catalog.Bundle, at manifest.Place, malformed map[string]error) {
+	for _, property := range b.Properties {
+		if !bundle.IsRequirement(property) {
+			continue
+		}
+		key := property.Type + string(property.Value)
+		if _, known := malformed[key]; !known {
+			malformed[key] = requirement.Malformed(property)
+		}
+		if err := malformed[key]; err != nil {
+			l.fail(at, "properties", "bundle %q has a malformed %s: %w", b.Name, property.Type, err)
+		}
+	}
+	if b.Image != "" {
+		return // The image is what gets installed, whatever is embedded.
+	}
+	content, err := b.Content()
+	if err != nil {
+		l.fail(at, "properties", "bundle %q: %w", b.Name, err)
+		return
+	}
+	if content.CSV.Name != b.Name {
+		l.fail(at, "name", "bundle %q holds ClusterServiceVersion %q; the names must agree", b.Name, content.CSV.Name)
+	}
+	var embedded linter
+	embedded.content(&bundle.Report{Bundle: *content})
+	for _, fault := range embedded.errors {
+		l.fail(at, "properties", "bundle %q: %w", b.Name, fault.Err)
+	}
+}
+
+// Newest is a version of Kubernetes that no bundle is too new for.
+var Newest = semver.Version{Major: math.MaxInt32}
+
+// heads checks what a newcomer to each channel would be shown and get.
+func (l *linter) heads(report *catalog.Report, pkg *catalog.Package) {
+	for _, channel := range pkg.Channels {
+		head := channel.Order[0].Bundle
+		if _, err := pkg.Display(head); err != nil {
+			l.warn(report.Places[head], "properties", "bundle %q has a malformed description, which hides its channel from searches: %w", head.Name, err)
+		}
+		if !slices.ContainsFunc(head.Properties, bundle.IsRequirement) {
+			continue
+		}
+		want := resolve.Want{Name: pkg.Name, Package: pkg.Name, Channel: channel.Name, StartingCSV: head.Name}
+		result := resolve.Resolve(resolve.Problem{Catalogs: []*resolve.Catalog{{Index: report.Index}}, Wants: []resolve.Want{want}, KubeVersion: Newest})
+		if errors.As(result.Outcomes[pkg.Name].Err, new(resolve.Unsatisfiable)) {
+			l.warn(report.Places[head], "name", "bundle %q cannot be installed from this catalog alone; \"davit plan %s@%s\" says why", head.Name, pkg.Name, head.Version)
+		}
+	}
+}
