@@ -143,7 +143,7 @@ func upgradeCommand() *cobra.Command {
 			return err
 		}
 		if version, _ := after.Upgrade(offer); version != "" && after.Version() == o.Version() {
-			return exitf(exitNo, "%s was not upgraded", o.Name)
+			return exitf(exitNo, "%s was not upgraded; see: %s", o.Name, o.Command("why"))
 		}
 		return nil
 	})

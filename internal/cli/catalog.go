@@ -9,7 +9,6 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/explain"
@@ -107,15 +106,13 @@ func catalogRemoveCommand() *cobra.Command {
 		} else if err != nil {
 			return err
 		}
-		cluster, err := c.read(metav1.NamespaceAll)
-		if apierrors.IsForbidden(err) {
-			c.progress.linef("Warning: you may not look at other namespaces' operators.")
-			cluster, err = c.read(c.namespace)
-		}
+		operators, refusal, err := c.everyOperator()
 		if err != nil {
 			return err
+		} else if refusal != nil {
+			c.progress.linef("Warning: it may have more users: %v", refusal)
 		}
-		users := slices.DeleteFunc(cluster.Operators(), func(o *explain.Operator) bool {
+		users := slices.DeleteFunc(operators, func(o *explain.Operator) bool {
 			return o.Subscription == nil || o.Subscription.Spec.CatalogSource != source.Name || o.Subscription.Spec.CatalogSourceNamespace != source.Namespace
 		})
 		if len(users) > 0 {

@@ -175,14 +175,20 @@ func (c *command) find(name string) (*explain.Operator, error) {
 	return nil, exitf(exitNo, "%s is not installed in namespace %s%s", name, c.namespace, hint)
 }
 
-// among reads the operators of all namespaces, with o in the place of its twin. One who may not gets o's namespace, and the refusal.
-func (c *command) among(o *explain.Operator) (operators []*explain.Operator, refusal, err error) {
+// everyOperator reads those of all namespaces. Someone who may not gets those of their own, and the refusal.
+func (c *command) everyOperator() (operators []*explain.Operator, refusal, err error) {
 	cluster, err := c.read(metav1.NamespaceAll)
 	if apierrors.IsForbidden(err) {
 		refusal = errors.New("you may not look at other namespaces' operators")
-		cluster, err = c.read(o.Namespace)
+		cluster, err = c.read(c.namespace)
 	}
-	operators = slices.DeleteFunc(cluster.Operators(), func(other *explain.Operator) bool {
+	return cluster.Operators(), refusal, err
+}
+
+// among is everyOperator with o in the place of its twin.
+func (c *command) among(o *explain.Operator) (operators []*explain.Operator, refusal, err error) {
+	operators, refusal, err = c.everyOperator()
+	operators = slices.DeleteFunc(operators, func(other *explain.Operator) bool {
 		return other.CSV != nil && o.CSV != nil && other.CSV.UID == o.CSV.UID
 	})
 	return append(operators, o), refusal, err

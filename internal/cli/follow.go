@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -143,7 +144,9 @@ func (c *command) report(o *explain.Operator) error {
 	}
 	return c.print(s, func() {
 		c.out.linef("%s runs in namespace %s.", o, o.Namespace)
-		if s.Hold != nil {
+		if s.Hold != nil && strings.Contains(s.Hold.Cause, settings.Version) {
+			c.out.linef("It stays within %s%s.", s.Range, map[bool]string{true: ", and its channel has " + s.Upgrade}[s.Upgrade != ""])
+		} else if s.Hold != nil {
 			c.out.linef("%s:", s.holdTitle())
 			c.out.findings(*s.Hold)
 		}

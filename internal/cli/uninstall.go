@@ -119,7 +119,7 @@ func (c *command) listGoing(r *removal) error {
 			return err
 		}
 		if objects = append(objects, made...); !complete {
-			r.Warnings = append(r.Warnings, "no plan of "+csv.Name+" is left to say what else its bundle brought, and that goes too")
+			r.Warnings = append(r.Warnings, "the plan of "+csv.Name+" is gone, so any further objects of its bundle go without being listed")
 		}
 	}
 	objects, err := review.WithRunning(objects)

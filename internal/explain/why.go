@@ -55,7 +55,9 @@ func (o *Operator) Obstacles(workloads []Workload) []Finding {
 	own := Finding{Cause: advice.ReplaceAllString(message, "")}
 	own.Remedy, own.Lasting = o.remedy(reason, message)
 	if csv := o.CSV; csv != nil && csv.Status.Phase != v1alpha1.CSVPhaseSucceeded {
-		if !strings.Contains(message, csv.Status.Message) {
+		if reason == settings.Installing {
+			own.Cause = describeCSV(csv)
+		} else if !strings.Contains(message, csv.Status.Message) {
 			own.Details = append(own.Details, describeCSV(csv))
 		}
 		own.Details = append(own.Details, unmet(csv)...)
@@ -196,7 +198,7 @@ func (o *Operator) Upgrade(offer Offer) (version string, hold *Finding) {
 		if o.Plan.Status.Message != "" {
 			hold.Details = []string{o.Plan.Status.Message}
 		}
-	case heldBack != "":
+	case heldBack != "" && reason != settings.OutsideRange:
 		hold = &Finding{Cause: heldBack, Remedy: "Davit carries on by itself once that is no longer so"}
 		if strings.Contains(heldBack, settings.Version) {
 			hold.Remedy = "widen the range: " + o.Command("pin", "RANGE") + o.orUnpin()

@@ -179,6 +179,7 @@ func TestCLIPinsPausesAndRollsBack(test *testing.T) {
 	s.Run("install shop@1.0")
 	s.Run("rollback shop")
 	s.Run("upgrade shop")
+	s.Run("why shop")
 	s.Run("pause shop")
 	s.Run("pin shop 1.x")
 	s.Run("upgrade shop")
