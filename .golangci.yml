@@ -9,6 +9,7 @@ linters:
       dot-import-whitelist:
         - github.com/onsi/gomega
         - davit.dev/davit/test/harness
+        - davit.dev/davit/test/swap
         - davit.dev/davit/internal/lifecycle
         - davit.dev/davit/internal/resolve
   exclusions:

@@ -82,7 +82,9 @@ metadata:
   labels:
     app.kubernetes.io/name: davit
 spec:
-  replicas: 1
+  replicas: 2
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels:
       app.kubernetes.io/name: davit
@@ -94,6 +96,13 @@ spec:
       serviceAccountName: davit
       nodeSelector:
         kubernetes.io/os: linux
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: davit
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -104,6 +113,10 @@ spec:
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: packages, containerPort: 5443}
+          # A pod serves on until every node has stopped sending it requests.
+          lifecycle:
+            preStop:
+              sleep: {seconds: 3}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 1
@@ -125,6 +138,32 @@ spec:
             - {name: cache, mountPath: /tmp}
       volumes:
         - {name: cache, emptyDir: {}}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: davit
+  namespace: {{ json .Namespace }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: davit
+---
+# OLM's policy denies all traffic in its namespace. Registries and the API server can be anywhere.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: davit
+  namespace: {{ json .Namespace }}
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: davit
+  policyTypes: [Ingress, Egress]
+  ingress:
+    - ports: [{port: metrics}, {port: packages}, {port: 20000, endPort: 29999}]
+  egress: [{}]
 ---
 apiVersion: v1
 kind: Service

@@ -17,6 +17,9 @@ import (
 	"davit.dev/davit/internal/render"
 )
 
+// Name is that of Davit's Deployment and of most of its other objects.
+const Name = "davit"
+
 // Defaults of Values.
 const (
 	DefaultNamespace = "olm"

@@ -40,16 +40,29 @@ type Adjust func(desired, live *unstructured.Unstructured) error
 // Ensure creates an object or brings it up to date, and writes nothing if it is.
 // Fields that others set, owner references and component labels all stay.
 func Ensure(ctx context.Context, c *kube.Cluster, object client.Object, adjust ...Adjust) (Result, error) {
-	return ensure(ctx, c, object, adjust, func(live, desired *unstructured.Unstructured) bool { return covers(live.Object, desired.Object) })
+	return ensure(ctx, c, object, adjust, func(live, desired *unstructured.Unstructured) bool {
+		// What OLM made has no stamp, and needs none until it changes.
+		return covers(live.Object, desired.Object) || live.GetAnnotations()[Stamp] == "" && live.GetLabels()[naming.Managed] != "" && coversUnstamped(live, desired)
+	})
 }
 
 // Restore is Ensure for an object whose wanted form has not changed, so that another stamp is no reason to write.
 func Restore(ctx context.Context, c *kube.Cluster, object client.Object, adjust ...Adjust) (Result, error) {
-	return ensure(ctx, c, object, adjust, func(live, desired *unstructured.Unstructured) bool {
-		desired = desired.DeepCopy()
-		unstructured.RemoveNestedField(desired.Object, "metadata", "annotations", Stamp)
-		return covers(live.Object, desired.Object)
-	})
+	return ensure(ctx, c, object, adjust, coversUnstamped)
+}
+
+func coversUnstamped(live, desired *unstructured.Unstructured) bool {
+	desired = desired.DeepCopy()
+	unstructured.RemoveNestedField(desired.Object, "metadata", "annotations", Stamp)
+	return covers(live.Object, desired.Object)
+}
+
+// HasContent reports whether a live object has all that is desired of it outside its metadata.
+func HasContent(live, desired *unstructured.Unstructured) bool {
+	content := desired.DeepCopy().Object
+	delete(content, "metadata")
+	dropNulls(content)
+	return covers(live.Object, content)
 }
 
 // All ensures objects in order.

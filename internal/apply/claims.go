@@ -57,6 +57,19 @@ func Claim(csv metav1.Object) Adjust {
 	}
 }
 
+// Adopt adds a CSV's claim to an object that OLM installed for it. Unless every shipper is known, the object is never deleted.
+func Adopt(ctx context.Context, c *kube.Cluster, csv metav1.Object, live *unstructured.Unstructured, allKnown bool) error {
+	_, err := kube.Change(ctx, c, live, func(live *unstructured.Unstructured) {
+		all := claimsOf(live)
+		subjects, _ := live.Object["subjects"].([]any)
+		if all[csv.GetNamespace()+"/"+csv.GetName()] = subjects; !allKnown || live.GetLabels()[naming.Managed] == "" {
+			all[predated] = subjects
+		}
+		all.writeTo(live)
+	})
+	return err
+}
+
 // Release withdraws a CSV's claim, and deletes the object if that was the last.
 func Release(ctx context.Context, c *kube.Cluster, csv metav1.Object, target *kube.Metadata) error {
 	live := kube.Empty(target.GroupVersionKind())

@@ -79,10 +79,10 @@ type follower struct {
 // NewLibrary starts reading catalogs once the manager runs, on every replica.
 func NewLibrary(mgr manager.Manager, cluster *kube.Cluster, routes Routes, m *metrics.Metrics, globalNamespace string) (*Library, error) {
 	l := &Library{
-		GlobalNamespace: globalNamespace, cluster: cluster, routes: routes, metrics: m, loop: kube.Loop{Name: "catalog-content", Everywhere: true},
+		GlobalNamespace: globalNamespace, cluster: cluster, routes: routes, metrics: m, loop: kube.Loop{Name: "catalog-content"},
 		followers: map[kube.Key]*follower{}, fetches: map[fetchKey]*fetch{},
 	}
-	if err := l.loop.Register(mgr, l.reconcile); err != nil {
+	if err := l.loop.Register(mgr, nil, l.reconcile); err != nil {
 		return nil, err
 	}
 	cluster.Catalogs.Untyped().OnEach(l.loop.WakeFor)

@@ -18,6 +18,7 @@ import (
 
 	"davit.dev/davit/internal/image"
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/render"
 )
 
@@ -40,7 +41,8 @@ type Image struct {
 // With authenticate set, the registry must accept the node's or the source's credentials even if the node has the image.
 func Open(ctx context.Context, cluster *kube.Cluster, helper string, source *v1alpha1.CatalogSource, reference string, authenticate bool) (*Image, error) {
 	pod := render.CatalogPod(source, reference, true)
-	pod.GenerateName, pod.Labels = render.CatalogServiceName(source)+"-files-", map[string]string{label: "true"}
+	// Without olm.managed, the Service of a catalog's server does not select it.
+	pod.GenerateName, pod.Labels = render.CatalogServiceName(source)+"-files-", map[string]string{label: "true", naming.CatalogLabel: naming.LabelValue(source.Name)}
 	pod.Spec.RestartPolicy, pod.Spec.ActiveDeadlineSeconds, pod.Spec.TerminationGracePeriodSeconds = corev1.RestartPolicyNever, new(int64(lifetime.Seconds())), new(int64(0))
 	pod.Spec.Volumes = []corev1.Volume{{Name: "davit", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}}
 	holder := &pod.Spec.Containers[0]

@@ -6,16 +6,19 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -24,6 +27,7 @@ import (
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
@@ -47,8 +51,12 @@ var (
 	proxyKind = schema.GroupVersionKind{Group: "config.openshift.io", Version: "v1", Kind: "Proxy"}
 )
 
-// OwnService is the Service of Davit's pods.
-const OwnService = "davit-packages"
+// Objects in Davit's namespace: the Service of its pods, the Secret of their certificate, and their leader's lease.
+const (
+	OwnService     = "davit-packages"
+	OwnCertificate = OwnService + "-cert"
+	LeaseName      = "davit"
+)
 
 // RecordLabel marks the ConfigMaps and Secrets in Davit's namespace that record installs.
 const RecordLabel = "davit.dev/record"
@@ -62,6 +70,9 @@ type Cluster struct {
 	*Discovery
 	*Events
 	Turns Turns
+	// Leading is on while this replica holds the lease, and Managing too unless Davit is StandingBy for OLM.
+	Leading, Managing Duty
+	StandingBy        atomic.Bool
 
 	Catalogs      *Store[*v1alpha1.CatalogSource]
 	Subscriptions *Store[*v1alpha1.Subscription]
@@ -93,6 +104,10 @@ type Cluster struct {
 	Records             *Store[*corev1.ConfigMap]
 	// OwnEndpoints are those of Davit's pods, and CatalogEndpoints lead catalogs' Services to them.
 	OwnEndpoints, CatalogEndpoints *Store[*discoveryv1.EndpointSlice]
+	Leases                         *Store[*coordinationv1.Lease]
+	// These hold what has the labels of OLM's controllers.
+	OLMDeployments *Store[*appsv1.Deployment]
+	OLMPods        *Store[*corev1.Pod]
 	// Proxies is nil on a cluster without OpenShift's Proxy API.
 	Proxies *Store[*unstructured.Unstructured]
 
@@ -102,6 +117,8 @@ type Cluster struct {
 	informers []cache.SharedIndexInformer
 	stores    map[schema.GroupKind][]watched
 	crds      sync.Map
+	// life lasts as long as the watches.
+	life context.Context
 	// later maps a kind to its laterWatch.
 	later sync.Map
 	onAny []func(schema.GroupKind, client.Object)
@@ -173,6 +190,10 @@ func (c *Cluster) watchKubernetes() {
 	c.OwnEndpoints = newStore(c, &discoveryv1.EndpointSlice{}, selection{namespace: c.Namespace, labels: discoveryv1.LabelServiceName + "=" + OwnService})
 	c.CatalogEndpoints = newStore(c, &discoveryv1.EndpointSlice{}, selection{labels: discoveryv1.LabelManagedBy + "=davit.dev"})
 
+	c.Leases = newStore(c, &coordinationv1.Lease{}, selection{namespace: c.Namespace, fields: "metadata.name=" + LeaseName})
+	// Nothing is written to these, and the lookups by kind must not find them.
+	c.OLMDeployments, c.OLMPods = buildStore(c, &appsv1.Deployment{}, selection{labels: naming.OLMControllers}), buildStore(c, &corev1.Pod{}, selection{labels: naming.OLMControllers})
+	c.informers = append(c.informers, c.OLMDeployments.informer, c.OLMPods.informer)
 	related := selection{keep: func(o client.Object) bool {
 		return len(naming.ComponentLabels(o))+len(naming.OwnersOf(o)) > 0 || o.GetNamespace() == c.Namespace && o.GetLabels()[RecordLabel] != ""
 	}}
@@ -197,6 +218,7 @@ func isCertificate(object client.Object) bool {
 
 // Run starts the watches, which last as long as the context, and returns once the stores are full.
 func (c *Cluster) Run(ctx context.Context) error {
+	c.life = ctx
 	for _, informer := range c.informers {
 		go informer.RunWithContext(ctx)
 	}
@@ -206,6 +228,13 @@ func (c *Cluster) Run(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// Lock is the lease, for an elector.
+func (c *Cluster) Lock(identity string) resourcelock.Interface {
+	return &resourcelock.LeaseLock{
+		LeaseMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: LeaseName}, Client: c.clientset.CoordinationV1(), LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
+	}
 }
 
 // KindOf returns the kind of an object whose type is in the Scheme, or that names its kind.

@@ -24,26 +24,30 @@ type Key = types.NamespacedName
 type Loop struct {
 	Name    string
 	Workers int
-	// Everywhere makes the loop run on replicas that do not lead.
-	Everywhere bool
 
 	queue workqueue.TypedRateLimitingInterface[Key]
 }
 
 const maxBackoff = 30 * time.Second
 
-// Register adds the loop to a manager. It can be woken from then on.
-func (l *Loop) Register(mgr manager.Manager, work func(context.Context, Key) error) error {
+// Register adds the loop to a manager. It can be woken from then on, and works during a duty or, with none, on every replica.
+func (l *Loop) Register(mgr manager.Manager, duty *Duty, work func(context.Context, Key) error) error {
 	l.queue = workqueue.NewTypedRateLimitingQueueWithConfig(
 		workqueue.NewTypedItemExponentialFailureRateLimiter[Key](20*time.Millisecond, maxBackoff),
 		workqueue.TypedRateLimitingQueueConfig[Key]{Name: l.Name})
 	_, err := controller.NewTyped(l.Name, mgr, controller.TypedOptions[Key]{
-		MaxConcurrentReconciles: l.Workers, NeedLeaderElection: new(!l.Everywhere), SkipNameValidation: new(true),
+		MaxConcurrentReconciles: l.Workers, SkipNameValidation: new(true),
 		NewQueue: func(string, workqueue.TypedRateLimiter[Key]) workqueue.TypedRateLimitingInterface[Key] {
 			return l.queue
 		},
 		Reconciler: reconcile.TypedFunc[Key](func(ctx context.Context, key Key) (reconcile.Result, error) {
-			err := work(ctx, key)
+			if duty != nil {
+				ctx = duty.await(ctx)
+			}
+			err := ctx.Err()
+			if err == nil {
+				err = work(ctx, key)
+			}
 			if Raced(err) || ctx.Err() != nil {
 				// Quietly, but with back-off: a race that never ends must not spin.
 				return reconcile.Result{Requeue: true}, nil //nolint:staticcheck // RequeueAfter has no back-off.

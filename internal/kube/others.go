@@ -31,7 +31,7 @@ func (c *Cluster) OnAny(touched func(schema.GroupKind, client.Object)) {
 }
 
 // Seen returns at least the metadata of an object that Davit manages, or nil if there is none.
-// A kind that no store holds is watched from then on, for as long as the context lasts.
+// A kind that no store holds is watched from then on.
 func (c *Cluster) Seen(ctx context.Context, like *Metadata) (client.Object, error) {
 	kind := like.GroupVersionKind()
 	stores := c.stores[kind.GroupKind()]
@@ -61,7 +61,7 @@ func (c *Cluster) watchLater(ctx context.Context, kind schema.GroupVersionKind) 
 	}
 	known, ok := c.later.Load(kind)
 	if !ok {
-		watching, stop := context.WithCancel(ctx)
+		watching, stop := context.WithCancel(c.life)
 		fresh := laterWatch{buildStore(c, metadataOf(kind), selection{labels: naming.Managed + "=true"}), stop}
 		if known, ok = c.later.LoadOrStore(kind, fresh); ok {
 			stop()

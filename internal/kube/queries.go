@@ -81,6 +81,14 @@ func (c *Cluster) SubscriptionOf(csv *CSV) *v1alpha1.Subscription {
 	return nil
 }
 
+// CurrentSubscription returns the Subscription whose installed version a CSV is, or nil.
+func (c *Cluster) CurrentSubscription(csv *CSV) *v1alpha1.Subscription {
+	if subscription := c.SubscriptionOf(csv); subscription != nil && subscription.Status.InstalledCSV == csv.Name {
+		return subscription
+	}
+	return nil
+}
+
 // Subscribed returns the CSVs that a Subscription names, and those that they replace.
 func (c *Cluster) Subscribed(subscription *v1alpha1.Subscription) (csvs []*CSV) {
 	for _, name := range []string{subscription.Status.InstalledCSV, subscription.Status.CurrentCSV} {

@@ -1,4 +1,4 @@
-// Package metrics exposes OLM's metric families.
+// Package metrics exposes OLM's metric families, and a few of Davit's.
 package metrics
 
 import (
@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/settings"
 )
 
 // Metrics is a collector. What describes objects is read from the stores at each scrape, so no series outlives its object.
@@ -32,6 +33,9 @@ var (
 	catalogReady      = describe("catalogsource_ready", "1 for a CatalogSource that is READY, else 0.", "namespace", "name")
 	catalogSnapshots  = describe("catalog_source_snapshots_total", "Times that a catalog's content was read.", "namespace", "name")
 	subscriptionSyncs = describe("subscription_sync_total", "Reconciles of a Subscription.", "name", "installed", "channel", "package", "approval")
+	leader            = describe("davit_leader", "1 on the replica that holds the lease, else 0.")
+	standingBy        = describe("davit_standing_by", "1 while Davit manages nothing because OLM runs, else 0.")
+	subscriptionReady = describe("davit_subscription_ready", "1 for a Subscription that is Ready, else 0.", "namespace", "name", "reason")
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -73,7 +77,10 @@ func (m *Metrics) Describe(out chan<- *prometheus.Desc) {
 	m.Upgrades.Describe(out)
 	m.PlanWarnings.Describe(out)
 	m.Resolutions.Describe(out)
-	for _, desc := range []*prometheus.Desc{csvCount, csvSucceeded, csvAbnormal, planCount, subscriptionCount, catalogCount, catalogReady, catalogSnapshots, subscriptionSyncs} {
+	for _, desc := range []*prometheus.Desc{
+		csvCount, csvSucceeded, csvAbnormal, planCount, subscriptionCount, catalogCount, catalogReady, catalogSnapshots, subscriptionSyncs,
+		leader, standingBy, subscriptionReady,
+	} {
 		out <- desc
 	}
 }
@@ -87,6 +94,12 @@ func (m *Metrics) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
 	csvs, catalogs, subscriptions := kube.WithoutCopies(m.cluster.CSVs.All()), m.cluster.Catalogs.All(), m.cluster.Subscriptions.All()
+	gauge(leader, oneIf(m.cluster.Leading.On()))
+	gauge(standingBy, oneIf(m.cluster.StandingBy.Load()))
+	for _, s := range subscriptions {
+		reason := s.Status.GetCondition(settings.Ready).Reason
+		gauge(subscriptionReady, oneIf(reason == settings.Running), s.Namespace, s.Name, reason)
+	}
 	gauge(csvCount, len(csvs))
 	gauge(catalogCount, len(catalogs))
 	gauge(subscriptionCount, len(subscriptions))

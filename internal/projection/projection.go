@@ -9,6 +9,7 @@ import (
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/access"
@@ -32,7 +33,7 @@ func Ensure(ctx context.Context, c *kube.Cluster, csv *kube.CSV, group *operator
 	var grants []render.Grant
 	switch {
 	case holdsAnyway(c, csv, namespace):
-	case planned != nil:
+	case planned != nil && !planned.Adopted:
 		if grants = planned.Grants; planned.Unvouched {
 			ctx = kube.As(ctx, tenancy.ScopedUser(group))
 		}
@@ -49,8 +50,11 @@ func Ensure(ctx context.Context, c *kube.Cluster, csv *kube.CSV, group *operator
 					c.KindOf(object).Kind, object.GetName(), grant.Role.Name)
 			}
 		}
-		if err := apply.All(ctx, c, objects); err != nil {
-			return nil, err
+		for _, object := range objects {
+			// What OLM granted for a scoped group stays, though that group's account could not grant it.
+			if _, err := apply.Ensure(ctx, c, object); err != nil && (!apierrors.IsForbidden(err) || c.Cached(object) == nil) {
+				return nil, err
+			}
 		}
 		projected = append(projected, objects...)
 	}

@@ -36,6 +36,8 @@ type Record struct {
 	Claims []*kube.Metadata `json:"claims,omitempty"`
 	// Grants are the only rights that the operator gets in its target namespaces.
 	Grants []render.Grant `json:"grants,omitempty"`
+	// Adopted says that OLM made the install, so that its rights in the targets follow its labelled roles, as they did.
+	Adopted bool `json:"adopted,omitempty"`
 	// Unvouched says that no catalog has those grants, so that they reach no further than a scoped group's account could grant.
 	Unvouched bool `json:"unvouched,omitempty"`
 }

@@ -12,7 +12,7 @@ import (
 
 // version1 is what clusters hold. It must be read, whole, for ever.
 const version1 = `{"version": 1, "namespace": "ns", "name": "a.v1", "uid": "u", "image": "example.com/a@sha256:0",
-	"operatorVersion": "1.0.0", "properties": [{"type": "olm.label", "value": {"label": "l"}}], "content": ["davit-objects-1"], "healthy": true, "unvouched": true,
+	"operatorVersion": "1.0.0", "properties": [{"type": "olm.label", "value": {"label": "l"}}], "content": ["davit-objects-1"], "healthy": true, "adopted": true, "unvouched": true,
 	"lastHealthy": {"name": "a.v0", "operatorVersion": "0.1.0", "content": ["davit-objects-0"], "failed": [{"name": "a.v0.9", "version": "0.9.0"}]},
 	"objects": [{"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": "ns", "name": "metrics"}}],
 	"claims": [{"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": "shipped"}}],

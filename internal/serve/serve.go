@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"errors"
 	"net/http"
-	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/client-go/rest"
@@ -29,6 +28,7 @@ import (
 	"davit.dev/davit/internal/controller/subscription"
 	"davit.dev/davit/internal/image"
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/leadership"
 	"davit.dev/davit/internal/metrics"
 	"davit.dev/davit/internal/server/packagemanifest"
 	"davit.dev/davit/internal/server/registry"
@@ -58,7 +58,7 @@ type Options struct {
 
 const healthPath = "/healthz"
 
-// Run works until the context ends or the lead is lost.
+// Run works until the context ends.
 func Run(ctx context.Context, options Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -74,12 +74,7 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	mgr, err := manager.New(config, manager.Options{
-		Scheme: kube.Scheme, Metrics: metricsOptions,
-		LeaderElection: true, LeaderElectionID: "davit", LeaderElectionNamespace: options.Namespace, LeaderElectionReleaseOnCancel: true,
-		// Long enough to sit out a restart of the API server.
-		LeaseDuration: new(60 * time.Second), RenewDeadline: new(45 * time.Second), RetryPeriod: new(3 * time.Second),
-	})
+	mgr, err := manager.New(config, manager.Options{Scheme: kube.Scheme, Metrics: metricsOptions})
 	if err != nil {
 		return err
 	}
@@ -93,6 +88,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	packages := &packagemanifest.Server{Cluster: cluster, Library: library, Address: options.PackagesAddress, Kubeconfig: options.Kubeconfig}
 	err = errors.Join(
+		mgr.Add(leadership.New(cluster)),
 		catalogsource.Register(mgr, cluster, library),
 		subscription.Register(mgr, cluster, library, m),
 		installplan.Register(mgr, cluster, library, m),

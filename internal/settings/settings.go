@@ -35,6 +35,9 @@ const (
 	Uninstall = "uninstall"
 )
 
+// UninstallFinalizer is on a Subscription for as long as OnDelete is Uninstall.
+const UninstallFinalizer = Prefix + "uninstall"
+
 // keys are in the order of Stamp, which the manual's health checks repeat.
 var keys = []string{Version, Downgrade, OnFailure, OnDelete, Hold, Paused, MinHealthy, Patches}
 

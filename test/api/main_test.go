@@ -36,9 +36,10 @@ const (
 var (
 	davitLog = flag.String("davit-log", os.DevNull, "write Davit's log to this file")
 
-	plane     *controlplane.ControlPlane
-	auditLog  string
-	stopDavit func()
+	plane       *controlplane.ControlPlane
+	auditLog    string
+	stopDavit   func()
+	runningWith serve.Options
 )
 
 func TestMain(m *testing.M) {
@@ -108,7 +109,7 @@ func startDavit(options serve.Options) {
 			log.Fatal(errors.Join(err, plane.Stop()))
 		}
 	}()
-	stopDavit = func() { cancel(); <-done }
+	runningWith, stopDavit = options, func() { cancel(); <-done }
 }
 
 // alone begins a test that changes something for the whole cluster.

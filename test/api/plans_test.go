@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	. "github.com/onsi/gomega"
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
@@ -11,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"davit.dev/davit/internal/naming"
 	. "davit.dev/davit/test/harness"
@@ -210,6 +212,26 @@ func TestAPlanWrittenByHandRunsWithTheGroupsRights(test *testing.T) {
 	grantEverywhere(t, "installer", rbacv1.PolicyRule{Verbs: []string{"create"}, APIGroups: []string{""}, Resources: []string{"configmaps"}})
 	t.Until(plan, func(g Gomega) { g.Expect(plan.Status.Phase).To(Equal(olm.InstallPlanPhaseComplete)) })
 	t.Expect(t.Exists(&corev1.ConfigMap{ObjectMeta: t.Meta("made")})).To(BeTrue())
+}
+
+func TestAPlanWrittenByHandWaitsAMinuteForTheOwnerThatItNames(test *testing.T) {
+	t := beginWithGroup(test)
+	write := func(title, owner string, began time.Time) *olm.InstallPlan {
+		plan := &olm.InstallPlan{ObjectMeta: t.Meta(title), Spec: olm.InstallPlanSpec{Approval: olm.ApprovalAutomatic, Approved: true, ClusterServiceVersionNames: []string{}}}
+		t.Create(plan)
+		t.EditStatus(plan, func() {
+			plan.Status = olm.InstallPlanStatus{Phase: olm.InstallPlanPhaseInstalling, StartTime: &metav1.Time{Time: began}, CatalogSources: []string{}, Plan: []*olm.Step{{
+				Status: olm.StepStatusUnknown, Resource: olm.StepResource{Version: "v1", Kind: "ConfigMap", Name: title,
+					Manifest: "metadata: {name: " + title + ", ownerReferences: [{kind: ClusterServiceVersion, name: " + owner + "}]}"},
+			}}}
+		})
+		t.Until(plan, func(g Gomega) { g.Expect(plan.Status.Message).To(ContainSubstring(owner + ", which does not exist")) })
+		return plan
+	}
+	t.Expect(write("late", "never", time.Now().Add(-time.Hour)).Status.Phase).To(Equal(olm.InstallPlanPhaseFailed))
+	write("early", name(t, "1.0.0"), time.Now().Add(time.Hour))
+	csv := t.Install("1.0.0")
+	t.Expect(Await(t, &corev1.ConfigMap{ObjectMeta: t.Meta("early")}).OwnerReferences).To(ConsistOf(HaveField("UID", csv.UID)))
 }
 
 func TestALongRunOfUpgradesWithALargeBundleKeepsFivePlans(test *testing.T) {

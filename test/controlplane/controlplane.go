@@ -52,7 +52,8 @@ type ControlPlane struct {
 	// Davit are the settings with which a process on this machine manages the cluster.
 	Davit serve.Options
 
-	stops []func() error
+	apiServer *envtest.APIServer
+	stops     []func() error
 }
 
 // Start takes flags for the API server. On failure it leaves nothing behind.
@@ -84,6 +85,8 @@ func Start(ctx context.Context, flags map[string]string) (_ *ControlPlane, err e
 func (c *ControlPlane) startAPIServer(flags map[string]string) (err error) {
 	environment := &envtest.Environment{CRDs: deploy.CRDs(), ControlPlaneStartTimeout: 2 * time.Minute, UseExistingCluster: new(false), ControlPlane: envtest.ControlPlane{Etcd: &envtest.Etcd{}}}
 	server := environment.ControlPlane.GetAPIServer()
+	// With a directory that is not its own, it keeps its certificates through a restart.
+	c.apiServer, server.CertDir = server, c.Dir
 	var faults [3]error
 	server.Path, faults[0] = find("kube-apiserver")
 	environment.ControlPlane.Etcd.Path, faults[1] = find("davit-etcd")
@@ -103,6 +106,7 @@ func (c *ControlPlane) startAPIServer(flags map[string]string) (err error) {
 		server.Configure().Set(flag, filepath.Join(c.Dir, flag))
 	}
 	server.Configure().Set("requestheader-username-headers", "X-Remote-User").Set("requestheader-group-headers", "X-Remote-Group").
+		Set("shutdown-watch-termination-grace-period", "1s").Set("shutdown-send-retry-after", "true").
 		Set("requestheader-extra-headers-prefix", "X-Remote-Extra-").Set("service-cluster-ip-range", "10.96.0.0/16")
 	for flag, value := range flags {
 		server.Configure().Set(flag, value)
@@ -186,6 +190,11 @@ func (c *ControlPlane) Run(program string, args ...string) error {
 		return err
 	})
 	return nil
+}
+
+// RestartAPIServer returns when the new one is ready.
+func (c *ControlPlane) RestartAPIServer() error {
+	return errors.Join(c.apiServer.Stop(), c.apiServer.Start())
 }
 
 // Stop ends every process and removes Dir.

@@ -79,7 +79,7 @@ func TestAnImageWithItsOwnServerRunsAsAPodAndFollowsItsTag(test *testing.T) {
 	t.Create(source)
 	subscription := t.Subscribe(t.NS)
 	t.Shows(subscription, "Ready", "Running", "v1.0.0")
-	pods := List(t, &corev1.PodList{}, client.InNamespace(t.NS), client.MatchingLabels{"olm.catalogSource": "catalog"}).Items
+	pods := List(t, &corev1.PodList{}, client.InNamespace(t.NS), client.MatchingLabels{"olm.catalogSource": "catalog", "olm.managed": "true"}).Items
 	t.Expect(pods).To(ConsistOf(HaveField("Spec.Tolerations", ContainElement(HaveField("Key", "catalogs")))))
 
 	release(t.Bundle(t.CSV("2.0.0", Replaces(t.NS+".v1.0.0"))))

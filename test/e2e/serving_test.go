@@ -3,10 +3,7 @@
 package e2e_test
 
 import (
-	"context"
-	"fmt"
 	"os/exec"
-	"sync"
 	"testing"
 	"time"
 
@@ -22,35 +19,6 @@ import (
 	. "davit.dev/davit/test/harness"
 	"davit.dev/davit/test/operand"
 )
-
-// stream sends each request over and over. Its stop returns how many were sent, and those that failed.
-func stream(t *T, requests map[string]func() error) (stop func() (int, []string)) {
-	ctx, cancel := context.WithCancel(t.Ctx)
-	var (
-		senders  sync.WaitGroup
-		mutex    sync.Mutex
-		sent     int
-		failures []string
-	)
-	for name, request := range requests {
-		senders.Go(func() {
-			for tick := time.Tick(25 * time.Millisecond); ctx.Err() == nil; <-tick {
-				err := request()
-				mutex.Lock()
-				if sent++; err != nil {
-					failures = append(failures, fmt.Sprintf("%s %s: %v", time.Now().Format(time.StampMilli), name, err))
-				}
-				mutex.Unlock()
-			}
-		})
-	}
-	t.Cleanup(cancel)
-	return func() (int, []string) {
-		cancel()
-		senders.Wait()
-		return sent, failures
-	}
-}
 
 func onlyNewPods(t *T, deployment *appsv1.Deployment) {
 	t.Helper()
@@ -81,7 +49,7 @@ func TestServersAnswerThroughUpgradesAndARotation(test *testing.T) {
 	t.Create(t.Widget("v1", "stored", "red"))
 	t.Expect(Get(t, t.Widget("v2", "stored", "")).Object["spec"]).To(Equal(map[string]any{"color": "red"}))
 
-	stop := stream(t, map[string]func() error{
+	stop := t.Stream(map[string]func() error{
 		"admission":  func() error { return t.Client.Create(t.Ctx, t.Widget("v1", "new", "red"), client.DryRunAll) },
 		"conversion": func() error { return t.Read(t.Widget("v2", "stored", "")) },
 		"aggregated": func() error {

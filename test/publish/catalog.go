@@ -132,6 +132,11 @@ func YAMLDocument(value any) ([]byte, error) {
 
 // Catalog pushes bundles, beside the reference, and a catalog of them.
 func (r Registry) Catalog(ctx context.Context, reference string, bundles ...Files) error {
+	return r.CatalogOnto(ctx, reference, nil, bundles...)
+}
+
+// CatalogOnto is Catalog for an image that has a base, such as a server of /configs.
+func (r Registry) CatalogOnto(ctx context.Context, reference string, base oci.Image, bundles ...Files) error {
 	listing := Listing{Repository: path.Dir(reference)}
 	for _, files := range bundles {
 		located, err := listing.Add(files)
@@ -146,7 +151,11 @@ func (r Registry) Catalog(ctx context.Context, reference string, bundles ...File
 	if err != nil {
 		return err
 	}
-	return r.CatalogFiles(ctx, reference, files)
+	if base == nil {
+		return r.CatalogFiles(ctx, reference, files)
+	}
+	_, err = r.PushOnto(ctx, reference, base, files.Under("configs"))
+	return err
 }
 
 // Bundle pushes the files of a bundle as an image.

@@ -38,7 +38,7 @@ func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Libra
 	c.Catalogs.Untyped().OnEach(c.loop.WakeFor)
 	library.OnChange(c.loop.Wake)
 	c.watchServing()
-	return c.loop.Register(mgr, c.reconcile)
+	return c.loop.Register(mgr, &c.Managing, c.reconcile)
 }
 
 func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
@@ -131,6 +131,9 @@ func problem(source *content.Source, state content.State) (v1alpha1.ConditionRea
 	if err := content.Invalid(source); err != nil {
 		return v1alpha1.CatalogSourceSpecInvalidError, err.Error()
 	}
+	if source.Poll() && source.Spec.UpdateStrategy.ParsingError != "" {
+		return v1alpha1.CatalogSourceIntervalInvalidError, source.Spec.UpdateStrategy.ParsingError
+	}
 	if state.Err != nil && !errors.Is(state.Err, content.ErrLoading) {
 		message := state.Err.Error()
 		if state.Index != nil {
@@ -140,9 +143,6 @@ func problem(source *content.Source, state content.State) (v1alpha1.ConditionRea
 			return v1alpha1.CatalogSourceConfigMapError, message
 		}
 		return "", message
-	}
-	if source.Poll() && source.Spec.UpdateStrategy.ParsingError != "" {
-		return v1alpha1.CatalogSourceIntervalInvalidError, source.Spec.UpdateStrategy.ParsingError
 	}
 	return "", invalidPackages(state.Index, source.Spec.Address == "")
 }

@@ -44,6 +44,12 @@ func (c *controller) serve(ctx context.Context, source *content.Source, state co
 			return err
 		}
 		wanted = append(wanted, render.CatalogService(source, port), render.CatalogEndpoints(source, port, c.davitEndpoints()))
+		// Kubernetes leaves the endpoints of a Service that loses its selector, which would lead to a pod that is gone.
+		if old := c.Services.Get(source.Namespace, render.CatalogServiceName(source)); old != nil && len(old.Spec.Selector) > 0 && ownedByNamesake(old, source) {
+			if err := c.Delete(ctx, old); err != nil {
+				return err
+			}
+		}
 		if err := apply.All(ctx, c.Cluster, wanted, onlyOwn(source)); err != nil {
 			return err
 		}

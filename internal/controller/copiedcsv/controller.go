@@ -37,7 +37,7 @@ type controller struct {
 // Register adds the controller to a manager.
 func Register(mgr manager.Manager, cluster *kube.Cluster, protected []string) error {
 	c := &controller{Cluster: cluster, protected: protected, copies: kube.Loop{Name: "copiedcsv", Workers: 6}, config: kube.Loop{Name: "olmconfig", Workers: 1}}
-	if err := errors.Join(c.copies.Register(mgr, c.reconcile), c.config.Register(mgr, c.reportConfig)); err != nil {
+	if err := errors.Join(c.copies.Register(mgr, &c.Managing, c.reconcile), c.config.Register(mgr, &c.Managing, c.reportConfig)); err != nil {
 		return err
 	}
 	c.watch()

@@ -26,14 +26,14 @@ type controller struct {
 	*kube.Cluster
 	metrics       *metrics.Metrics
 	loop, orphans kube.Loop
-	// claiming keeps two groups from claiming one API at once.
-	claiming sync.Mutex
+	// claiming keeps two groups from claiming one API at once, and binding two namespaces from taking one name.
+	claiming, binding sync.Mutex
 }
 
 // Register adds the controller to a manager.
 func Register(mgr manager.Manager, cluster *kube.Cluster, m *metrics.Metrics) error {
 	c := &controller{Cluster: cluster, metrics: m, loop: kube.Loop{Name: "csv", Workers: 8}, orphans: kube.Loop{Name: "orphans", Workers: 2}}
-	if err := errors.Join(c.loop.Register(mgr, c.reconcile), c.orphans.Register(mgr, c.sweep)); err != nil {
+	if err := errors.Join(c.loop.Register(mgr, &c.Managing, c.reconcile), c.orphans.Register(mgr, &c.Managing, c.sweep)); err != nil {
 		return err
 	}
 	c.watch()

@@ -91,6 +91,9 @@ func (p *pass) installWorkload(ctx context.Context, w *workload) error {
 		if err := apply.All(ctx, p.Cluster, p.servingObjects(w)); err != nil {
 			return err
 		}
+		if err := p.bindForAuthentication(ctx, w); err != nil {
+			return err
+		}
 		p.lookAgainAt(w.cert.Review)
 		if due := metav1.NewTime(w.cert.Due); w.cert.Renewed || p.status.CertsRotateAt == nil {
 			p.status.CertsLastUpdated, p.status.CertsRotateAt = new(metav1.NewTime(w.cert.Issued)), &due
@@ -108,13 +111,20 @@ func (p *pass) servingObjects(w *workload) []client.Object {
 	for _, older := range p.ancestors {
 		earlier = append(earlier, render.Ports(older, w.entry.Name)...)
 	}
+	objects := []client.Object{render.Service(p.csv, w.entry, earlier), render.Secret(p.csv, w.entry.Name, w.cert.Serving)}
+	return append(objects, render.SecretAccess(p.csv, w.entry)...)
+}
+
+// bindForAuthentication uses OLM's names, which omit the namespace, unless an operator elsewhere has them.
+func (p *pass) bindForAuthentication(ctx context.Context, w *workload) error {
+	p.binding.Lock()
+	defer p.binding.Unlock()
 	delegator, reader := render.AuthBindings(p.csv, w.entry, "")
 	ownDelegator, ownReader := render.AuthBindings(p.csv, w.entry, "-"+naming.FNV(p.csv.Namespace))
 	if p.Cached(ownDelegator) != nil || p.heldElsewhere(delegator) || p.heldElsewhere(reader) {
 		delegator, reader = ownDelegator, ownReader
 	}
-	objects := []client.Object{render.Service(p.csv, w.entry, earlier), render.Secret(p.csv, w.entry.Name, w.cert.Serving)}
-	return append(append(objects, render.SecretAccess(p.csv, w.entry)...), delegator, reader)
+	return apply.All(ctx, p.Cluster, []client.Object{delegator, reader})
 }
 
 // heldElsewhere reports whether a binding of that name serves an operator of another namespace.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -43,17 +44,21 @@ type controller struct {
 // Register adds the controller to a manager.
 func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Library, m *metrics.Metrics) error {
 	c := &controller{Cluster: cluster, library: library, metrics: m, loop: kube.Loop{Name: "installplan", Workers: 8}, repairs: kube.Loop{Name: "repair", Workers: 4}, ledger: newLedger()}
-	if err := errors.Join(c.loop.Register(mgr, c.reconcile), c.repairs.Register(mgr, c.repair)); err != nil {
+	if err := errors.Join(c.loop.Register(mgr, &c.Managing, c.reconcile), c.repairs.Register(mgr, &c.Managing, c.repair)); err != nil {
 		return err
 	}
 	c.watchForRepair()
 	wake := func(plans []*v1alpha1.InstallPlan) { kube.WakeAll(&c.loop, slices.DeleteFunc(plans, plan.Finished)) }
 	c.Plans.OnEach(func(p *v1alpha1.InstallPlan) { wake(c.Plans.In(p.Namespace)) })
+	c.CSVs.OnChange(func(before, after *kube.CSV) {
+		if before == nil {
+			wake(c.Plans.In(after.Namespace))
+		}
+	})
 	c.Groups.OnEach(func(group *operatorsv1.OperatorGroup) { wake(c.Plans.In(group.Namespace)) })
 	c.Subscriptions.OnChange(func(before, after *v1alpha1.Subscription) {
 		if before != nil && settings.IsPaused(before) && (after == nil || !settings.IsPaused(after)) {
 			wake(c.Plans.In(before.Namespace))
-			kube.WakeAll(&c.repairs, c.Subscribed(before))
 		}
 	})
 	access.OnChange(cluster, func(account kube.Key) { wake(c.Plans.In(account.Namespace)) })
@@ -130,7 +135,7 @@ func (r *run) advance(ctx context.Context) (err error) {
 	case err == nil:
 		status.Phase = v1alpha1.InstallPlanPhaseComplete
 		r.setInstalled(corev1.ConditionTrue, "", "")
-	case errors.Is(err, errLasting), errors.Is(err, crdcheck.ErrRefused), apierrors.IsInvalid(err), apierrors.IsRequestEntityTooLargeError(err),
+	case errors.Is(err, errLasting), r.outOfPatience(err), errors.Is(err, crdcheck.ErrRefused), apierrors.IsInvalid(err), apierrors.IsRequestEntityTooLargeError(err),
 		apierrors.IsBadRequest(err) && !strings.Contains(err.Error(), "admission webhook"):
 		status.Phase = v1alpha1.InstallPlanPhaseFailed
 		r.setInstalled(corev1.ConditionFalse, v1alpha1.InstallPlanReasonComponentFailed, err.Error())
@@ -192,6 +197,23 @@ func (r *run) pausedBy() string {
 		}
 	}
 	return ""
+}
+
+// absent says that a step needs something that the cluster lacks, and may yet get.
+type absent struct{ error }
+
+// patience is how long someone else's plan waits for what is absent. Its author waits for it to end, as under OLM. Davit's own wait on.
+const patience = time.Minute
+
+func (r *run) outOfPatience(err error) bool {
+	if !errors.As(err, new(absent)) || plan.Own(r.plan) {
+		return false
+	}
+	left := time.Until(r.plan.Status.StartTime.Add(patience))
+	if left > 0 {
+		r.loop.WakeAfter(client.ObjectKeyFromObject(r.plan), left)
+	}
+	return left <= 0
 }
 
 // lasting makes an error errLasting in its own words.

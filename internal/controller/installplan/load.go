@@ -143,13 +143,17 @@ func (r *run) fromBundle(ctx context.Context, it *item, reference *plan.Referenc
 	return nil
 }
 
-// fetch gets a bundle from the record of the CSV that it replaces, so that a rollback needs no registry, or else from its image.
+// fetch gets a bundle from the record of the CSV that it replaces, so that a rollback needs no registry,
+// or as OLM unpacked it for review, or else from its image.
 func (r *run) fetch(ctx context.Context, image string, reference *plan.Reference) (*bundle.Bundle, error) {
 	if replaced := r.Original(r.plan.Namespace, reference.Replaces); replaced != nil {
 		lineage, _ := record.LineageOf(r.Cluster, replaced) // The image will do if the record is unreadable.
 		if last := lineage.LastHealthy; last != nil && last.Image == image && last.Kept(r.Cluster) {
 			return last.Load(ctx, r.Cluster)
 		}
+	}
+	if unpacked, err := r.unpackedByOLM(ctx, reference); unpacked != nil || err != nil {
+		return unpacked, err
 	}
 	// A plan may borrow the pull secrets only of a catalog that its namespace sees.
 	request := r.request(r.library.Find(r.plan.Namespace, kube.Key{Namespace: reference.CatalogSourceNamespace, Name: reference.CatalogSourceName}))

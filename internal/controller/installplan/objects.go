@@ -100,6 +100,8 @@ func (r *run) prepare(it *item) (*unstructured.Unstructured, tie, error) {
 		// An add-on may yet bring its kind. A version that Kubernetes has dropped will not return.
 		if kube.Scheme.IsGroupRegistered(kind.Group) {
 			err = lasting{err}
+		} else {
+			err = absent{err}
 		}
 	}
 	if err != nil {
@@ -141,6 +143,15 @@ func (r *run) prepare(it *item) (*unstructured.Unstructured, tie, error) {
 		tie = byReference
 	default:
 		labels = naming.Merge(labels, owner.Labels())
+	}
+	// A step that resolves no CSV may name one as its owner.
+	for _, ref := range source.GetOwnerReferences() {
+		if csv := r.Original(r.plan.Namespace, ref.Name); isCSV(ref) && it.step.Resolving == "" && namespaced {
+			if csv == nil {
+				return nil, untied, absent{fmt.Errorf("%s %s is to be owned by ClusterServiceVersion %s, which does not exist", object.GetKind(), object.GetName(), ref.Name)}
+			}
+			object.SetOwnerReferences(append(object.GetOwnerReferences(), naming.CSVReference(csv)))
+		}
 	}
 	// In a rehearsal there is no CSV yet.
 	if csv := r.Original(r.plan.Namespace, it.step.Resolving); csv != nil && tie == byReference {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/catalog"
 	"davit.dev/davit/internal/content"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
@@ -127,14 +128,22 @@ func (r *run) offered(ctx context.Context, csvItem *item) ([]*unstructured.Unstr
 	if state.Index == nil {
 		return nil, fmt.Errorf("catalog %s cannot be read: %v", source.Name, state.Err) //nolint:errorlint // ErrLoading would wait for a wake-up that does not come.
 	}
-	traits, _ := bundle.InstalledTraits(csvItem.csv, "")
-	pkg := state.Index.Package(traits.Package)
-	if pkg == nil || pkg.Bundles[csvItem.csv.Name] == nil {
+	offered := bundleIn(state.Index, csvItem.csv)
+	if offered == nil {
 		return nil, nil
 	}
-	fetched, err := r.library.Offered(ctx, pkg.Bundles[csvItem.csv.Name], r.request(source))
+	fetched, err := r.library.Offered(ctx, offered, r.request(source))
 	if err != nil {
 		return nil, err
 	}
 	return render.Bundle(fetched, render.Install{Namespace: r.plan.Namespace})
+}
+
+// bundleIn finds a CSV's namesake in a catalog's index, which may be nil.
+func bundleIn(index *catalog.Index, csv *kube.CSV) *catalog.Bundle {
+	traits, _ := bundle.InstalledTraits(csv, "")
+	if index == nil || index.Package(traits.Package) == nil {
+		return nil
+	}
+	return index.Package(traits.Package).Bundles[csv.Name]
 }

@@ -1,6 +1,7 @@
 package installplan
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -21,6 +22,7 @@ import (
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/record"
+	"davit.dev/davit/internal/settings"
 	"davit.dev/davit/internal/tuning"
 )
 
@@ -51,6 +53,17 @@ func (c *controller) watchForRepair() {
 		}
 	})
 	c.Groups.OnEach(func(group *operatorsv1.OperatorGroup) { kube.WakeAll(&c.repairs, c.CSVs.In(group.Namespace)) })
+	c.Records.OnEach(func(stored *corev1.ConfigMap) {
+		if r, err := record.Parse(stored); err == nil {
+			c.repairs.Wake(kube.Key{Namespace: r.Namespace, Name: r.Name})
+		}
+	})
+	c.Subscriptions.OnChange(func(before, after *v1alpha1.Subscription) {
+		// Ready changes when a pause ends, and when the catalog has been read, which adopting may need.
+		if before == nil || after == nil || !kube.Same(before.Status.GetCondition(settings.Ready), after.Status.GetCondition(settings.Ready)) {
+			kube.WakeAll(&c.repairs, c.Subscribed(cmp.Or(after, before)))
+		}
+	})
 }
 
 // repair restores the objects of a CSV's plan, from its record and never from the CSV, which tenants can edit.
@@ -70,8 +83,10 @@ func (c *controller) repair(ctx context.Context, key kube.Key) error {
 		return nil
 	}
 	installed, err := record.Of(c.Cluster, csv)
-	if installed == nil {
+	if err != nil {
 		return err
+	} else if installed == nil {
+		return c.adopt(ctx, csv, group)
 	}
 	suspects, err := c.suspects(ctx, csv, installed.Objects)
 	if err != nil || len(suspects) == 0 {
@@ -80,11 +95,11 @@ func (c *controller) repair(ctx context.Context, key kube.Key) error {
 	shipped, err := installed.Load(ctx, c.Cluster)
 	if err == nil {
 		shipped.CSV.Namespace = key.Namespace
-		r := &run{controller: c, group: group, plan: &v1alpha1.InstallPlan{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace}}}
+		r := c.runFor(csv, group)
 		for _, object := range shipped.Objects {
 			if suspect := suspects[[2]string{object.GetKind(), object.GetName()}]; suspect != nil {
-				step := &v1alpha1.Step{Resolving: csv.Name, Resource: v1alpha1.StepResource{Kind: plan.StepKind(object), Name: object.GetName()}}
-				r.items = append(r.items, &item{step: step, object: object, csv: shipped.CSV, sighting: suspect})
+				it := shippedBy(shipped.CSV, object)
+				it.sighting, r.items = suspect, append(r.items, it)
 			}
 		}
 		for _, it := range r.inOrder() {
@@ -95,6 +110,16 @@ func (c *controller) repair(ctx context.Context, key kube.Key) error {
 		c.Event(csv, corev1.EventTypeWarning, "RepairFailed", err.Error())
 	}
 	return err
+}
+
+// runFor stands in for the plan that made a CSV.
+func (c *controller) runFor(csv *kube.CSV, group *operatorsv1.OperatorGroup) *run {
+	return &run{controller: c, group: group, plan: &v1alpha1.InstallPlan{ObjectMeta: metav1.ObjectMeta{Namespace: csv.Namespace}}}
+}
+
+func shippedBy(csv *kube.CSV, object *unstructured.Unstructured) *item {
+	step := &v1alpha1.Step{Resolving: csv.Name, Resource: v1alpha1.StepResource{Kind: plan.StepKind(object), Name: object.GetName()}}
+	return &item{step: step, object: object, csv: csv}
 }
 
 func (c *controller) repairable(csv *kube.CSV) bool {

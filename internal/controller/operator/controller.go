@@ -44,7 +44,7 @@ func Register(mgr manager.Manager, cluster *kube.Cluster) error {
 		c.Deployments.Untyped(), c.Services.Untyped(), c.ConfigMaps.Untyped(), c.ServiceAccounts.Untyped(), c.Roles.Untyped(), c.RoleBindings.Untyped(),
 		c.ClusterRoles.Untyped(), c.ClusterRoleBindings.Untyped(), c.CRDs.Untyped(), c.APIServices.Untyped(),
 	}
-	if err := errors.Join(c.lists.Register(mgr, c.list), c.labels.Register(mgr, c.spread)); err != nil {
+	if err := errors.Join(c.lists.Register(mgr, &c.Managing, c.list), c.labels.Register(mgr, &c.Managing, c.spread)); err != nil {
 		return err
 	}
 	for _, store := range slices.Concat(c.always, c.managed) {

@@ -33,7 +33,7 @@ type controller struct {
 // Register adds the controller to a manager.
 func Register(mgr manager.Manager, cluster *kube.Cluster) error {
 	c := &controller{Cluster: cluster, loop: kube.Loop{Name: "operatorcondition", Workers: 4}}
-	if err := c.loop.Register(mgr, c.reconcile); err != nil {
+	if err := c.loop.Register(mgr, &c.Managing, c.reconcile); err != nil {
 		return err
 	}
 	c.CSVs.Untyped().OnEach(c.loop.WakeFor)

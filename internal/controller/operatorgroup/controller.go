@@ -38,7 +38,7 @@ type controller struct {
 // Register adds the controller to a manager.
 func Register(mgr manager.Manager, cluster *kube.Cluster) error {
 	c := &controller{Cluster: cluster, groups: kube.Loop{Name: "operatorgroup", Workers: 4}, labels: kube.Loop{Name: "namespace-labels", Workers: 4}}
-	if err := errors.Join(c.groups.Register(mgr, c.reconcile), c.labels.Register(mgr, c.label)); err != nil {
+	if err := errors.Join(c.groups.Register(mgr, &c.Managing, c.reconcile), c.labels.Register(mgr, &c.Managing, c.label)); err != nil {
 		return err
 	}
 	c.watch()

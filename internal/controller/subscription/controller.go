@@ -39,7 +39,7 @@ type controller struct {
 // Register adds the controller to a manager.
 func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Library, m *metrics.Metrics) error {
 	c := &controller{Cluster: cluster, library: library, metrics: m, loop: kube.Loop{Name: "subscription", Workers: 8}}
-	if err := c.loop.Register(mgr, c.reconcile); err != nil {
+	if err := c.loop.Register(mgr, &c.Managing, c.reconcile); err != nil {
 		return err
 	}
 	c.watch()

@@ -55,6 +55,8 @@ func (p *pass) obstacle(s *subscription) (reason, message string) {
 		return settings.SettingInvalid, s.invalid.Error() + "; nothing changes until that is corrected"
 	case errors.As(s.Err, new(errNoGroup)):
 		return settings.OperatorGroupInvalid, s.Err.Error()
+	case errors.Is(s.Err, content.ErrLoading):
+		return settings.Installing, s.Err.Error()
 	case errors.As(s.Err, new(*resolve.Unreadable)):
 		return settings.CatalogUnreadable, s.Err.Error() + "; see that CatalogSource's status"
 	case s.Err != nil:

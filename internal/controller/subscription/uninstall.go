@@ -17,18 +17,16 @@ import (
 	"davit.dev/davit/internal/tenancy"
 )
 
-const uninstallFinalizer = "davit.dev/uninstall"
-
 // guard gives a Subscription the finalizer for as long as its deletion is to remove its operator.
 func (p *pass) guard(ctx context.Context, s *subscription, wanted bool) (err error) {
-	if controllerutil.ContainsFinalizer(s, uninstallFinalizer) == wanted {
+	if controllerutil.ContainsFinalizer(s, settings.UninstallFinalizer) == wanted {
 		return nil
 	}
 	s.Subscription, err = kube.Change(ctx, p.Cluster, s.Subscription, func(changed *v1alpha1.Subscription) {
 		if wanted {
-			controllerutil.AddFinalizer(changed, uninstallFinalizer)
+			controllerutil.AddFinalizer(changed, settings.UninstallFinalizer)
 		} else {
-			controllerutil.RemoveFinalizer(changed, uninstallFinalizer)
+			controllerutil.RemoveFinalizer(changed, settings.UninstallFinalizer)
 		}
 	})
 	return client.IgnoreNotFound(err)
@@ -36,7 +34,7 @@ func (p *pass) guard(ctx context.Context, s *subscription, wanted bool) (err err
 
 // uninstall deletes the operator of a deleted Subscription, and lets the Subscription go once that is gone.
 func (p *pass) uninstall(ctx context.Context, s *subscription) error {
-	if !controllerutil.ContainsFinalizer(s, uninstallFinalizer) {
+	if !controllerutil.ContainsFinalizer(s, settings.UninstallFinalizer) {
 		return nil
 	}
 	if !s.Uninstall || p.Closing(s.Namespace) {

@@ -19,7 +19,7 @@ import (
 // Names of the objects in Davit's namespace by which the API server reaches and trusts this one.
 const (
 	ServiceName = kube.OwnService
-	secretName  = ServiceName + "-cert"
+	secretName  = kube.OwnCertificate
 )
 
 // identity is the serving certificate. The leader issues it, and every replica reads it from its Secret.
@@ -35,7 +35,7 @@ type identity struct {
 
 func newIdentity(mgr manager.Manager, cluster *kube.Cluster) (*identity, error) {
 	i := &identity{Cluster: cluster, loop: kube.Loop{Name: "packages-certificate"}, issued: make(chan struct{})}
-	if err := i.loop.Register(mgr, i.renew); err != nil {
+	if err := i.loop.Register(mgr, &i.Leading, i.renew); err != nil {
 		return nil, err
 	}
 	i.loop.Wake(kube.Key{})
@@ -81,7 +81,7 @@ func (i *identity) renew(ctx context.Context, key kube.Key) error {
 	}
 	i.loop.WakeAfter(key, time.Until(plan.Review))
 	// One that points elsewhere belongs to whatever serves it.
-	if service := i.APIServices.Get("", GroupVersion.Version+"."+GroupVersion.Group); service != nil && service.Spec.Service != nil &&
+	if service := i.APIServices.Get("", naming.PackagesAPIService); service != nil && service.Spec.Service != nil &&
 		service.Spec.Service.Namespace == i.Namespace && service.Spec.Service.Name == ServiceName {
 		if _, err := kube.Change(ctx, i.Cluster, service, func(s *registrationv1.APIService) { s.Spec.CABundle = plan.Bundle() }); err != nil {
 			return err

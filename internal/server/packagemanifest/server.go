@@ -4,6 +4,10 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -12,6 +16,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/openapi"
 	"k8s.io/apiserver/pkg/registry/rest"
 	generic "k8s.io/apiserver/pkg/server"
+	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/apiserver/pkg/server/options"
 	"k8s.io/apiserver/pkg/util/compatibility"
 	clientrest "k8s.io/client-go/rest"
@@ -40,9 +45,6 @@ func (s *Server) Register(mgr manager.Manager) (err error) {
 	}
 	return mgr.Add(s)
 }
-
-// NeedLeaderElection implements manager.LeaderElectionRunnable.
-func (*Server) NeedLeaderElection() bool { return false }
 
 // Start serves from when there is a certificate until the context ends.
 func (s *Server) Start(ctx context.Context) error {
@@ -87,6 +89,7 @@ func (s *Server) build(listener net.Listener) (*generic.GenericAPIServer, error)
 	if err := errors.Join(authentication.ApplyTo(&config.Authentication, config.SecureServing, nil), authorization.ApplyTo(&config.Authorization)); err != nil {
 		return nil, err
 	}
+	config.AddReadyzChecks(healthz.NamedCheck("catalogs", s.catalogsRead(time.Now())))
 	server, err := config.Complete(nil).New("davit-packages", generic.NewEmptyDelegate())
 	if err != nil {
 		return nil, err
@@ -97,6 +100,22 @@ func (s *Server) build(listener net.Listener) (*generic.GenericAPIServer, error)
 		resource: storage{s.Cluster, s.Library}, resource + "/icon": icons{storage{s.Cluster, s.Library}},
 	}
 	return server, server.InstallAPIGroup(&group)
+}
+
+// catalogPatience bounds how long a slow registry keeps a new replica from serving.
+const catalogPatience = 30 * time.Second
+
+// catalogsRead keeps a new replica from answering with packages missing.
+func (s *Server) catalogsRead(began time.Time) func(*http.Request) error {
+	var done atomic.Bool
+	return func(*http.Request) error {
+		if !done.Load() && time.Since(began) < catalogPatience &&
+			slices.ContainsFunc(s.Cluster.Catalogs.All(), func(source *content.Source) bool { return errors.Is(s.Library.State(source).Err, content.ErrLoading) }) {
+			return content.ErrLoading
+		}
+		done.Store(true)
+		return nil
+	}
 }
 
 // jsonOnly keeps clients that prefer protobuf from being offered it for types that have none.

@@ -50,10 +50,10 @@ type binding struct {
 // Register serves the catalogs on every replica, on the given host's addresses.
 func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Library, host string) error {
 	l := &listeners{
-		Cluster: cluster, library: library, host: host, loop: kube.Loop{Name: "registry-listeners", Everywhere: true},
+		Cluster: cluster, library: library, host: host, loop: kube.Loop{Name: "registry-listeners"},
 		peers: cache.NewLRUExpireCache(1024), servers: map[binding]*grpc.Server{},
 	}
-	if err := l.loop.Register(mgr, l.reconcile); err != nil {
+	if err := l.loop.Register(mgr, nil, l.reconcile); err != nil {
 		return err
 	}
 	l.Catalogs.Untyped().OnDelete(func(types.UID) { l.loop.Wake(kube.Key{}) })
