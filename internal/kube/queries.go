@@ -99,13 +99,13 @@ func (c *Cluster) Subscribed(subscription *v1alpha1.Subscription) (csvs []*CSV) 
 	return csvs
 }
 
-// Group returns a namespace's one OperatorGroup, or says why nothing can be installed there.
+// Group returns a namespace's one OperatorGroup, or says why nothing can be installed there, in the words that OLM's clients match.
 func (c *Cluster) Group(namespace string) (*operatorsv1.OperatorGroup, error) {
 	switch groups := c.Groups.In(namespace); {
 	case len(groups) == 0:
-		return nil, errors.New("no operator group found that is managing this namespace; create one")
+		return nil, errors.New("no operator group found that is managing this namespace")
 	case len(groups) > 1:
-		return nil, fmt.Errorf("more than one operator group(s) are managing this namespace count=%d; delete all but one", len(groups))
+		return nil, fmt.Errorf("more than one operator group(s) are managing this namespace count=%d", len(groups))
 	case groups[0].Spec.ServiceAccountName != "" && c.ServiceAccounts.Get(namespace, groups[0].Spec.ServiceAccountName) == nil:
 		return nil, fmt.Errorf("operator group %s names service account %s; please make sure the service account exists", groups[0].Name, groups[0].Spec.ServiceAccountName)
 	case len(groups[0].Status.Namespaces) == 0:

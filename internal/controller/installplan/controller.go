@@ -135,8 +135,7 @@ func (r *run) advance(ctx context.Context) (err error) {
 	case err == nil:
 		status.Phase = v1alpha1.InstallPlanPhaseComplete
 		r.setInstalled(corev1.ConditionTrue, "", "")
-	case errors.Is(err, errLasting), r.outOfPatience(err), errors.Is(err, crdcheck.ErrRefused), apierrors.IsInvalid(err), apierrors.IsRequestEntityTooLargeError(err),
-		apierrors.IsBadRequest(err) && !strings.Contains(err.Error(), "admission webhook"):
+	case r.givesUp(err):
 		status.Phase = v1alpha1.InstallPlanPhaseFailed
 		r.setInstalled(corev1.ConditionFalse, v1alpha1.InstallPlanReasonComponentFailed, err.Error())
 	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
@@ -202,12 +201,15 @@ func (r *run) pausedBy() string {
 // absent says that a step needs something that the cluster lacks, and may yet get.
 type absent struct{ error }
 
-// patience is how long someone else's plan waits for what is absent. Its author waits for it to end, as under OLM. Davit's own wait on.
+// patience is how long someone else's plan is tried. Its author expects that of OLM, and then an end.
 const patience = time.Minute
 
-func (r *run) outOfPatience(err error) bool {
-	if !errors.As(err, new(absent)) || plan.Own(r.plan) {
-		return false
+// givesUp reports whether an error fails the plan. One of Davit's fails at once if no retry can help, and else never.
+func (r *run) givesUp(err error) bool {
+	hopeless := errors.Is(err, errLasting) || errors.Is(err, crdcheck.ErrRefused) || apierrors.IsInvalid(err) || apierrors.IsRequestEntityTooLargeError(err) ||
+		apierrors.IsBadRequest(err) && !strings.Contains(err.Error(), "admission webhook")
+	if plan.Own(r.plan) || !hopeless && !errors.As(err, new(absent)) {
+		return hopeless
 	}
 	left := time.Until(r.plan.Status.StartTime.Add(patience))
 	if left > 0 {

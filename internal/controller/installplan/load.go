@@ -110,6 +110,9 @@ func (it *item) fromManifest() error {
 	if it.object.GetAPIVersion() == "" {
 		it.object.SetAPIVersion(schema.GroupVersion{Group: resource.Group, Version: resource.Version}.String())
 	}
+	if version := it.object.GetAPIVersion(); resource.Kind == bundle.CRDKind && !strings.Contains(version, "/") {
+		it.object.SetAPIVersion(kube.CRDKind.Group + "/" + version)
+	}
 	// The step's kind is the one that was checked.
 	it.object.SetKind(strings.Replace(resource.Kind, plan.BundleSecretKind, "Secret", 1))
 	return nil

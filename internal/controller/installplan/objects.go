@@ -150,7 +150,8 @@ func (r *run) prepare(it *item) (*unstructured.Unstructured, tie, error) {
 			if csv == nil {
 				return nil, untied, absent{fmt.Errorf("%s %s is to be owned by ClusterServiceVersion %s, which does not exist", object.GetKind(), object.GetName(), ref.Name)}
 			}
-			object.SetOwnerReferences(append(object.GetOwnerReferences(), naming.CSVReference(csv)))
+			ref.APIVersion, ref.UID = v1alpha1.ClusterServiceVersionAPIVersion, csv.UID
+			object.SetOwnerReferences(append(object.GetOwnerReferences(), ref))
 		}
 	}
 	// In a rehearsal there is no CSV yet.

@@ -79,7 +79,9 @@ func (p *pass) withdrawPlan(ctx context.Context, s *subscription) error {
 	if latest == nil || plan.Begun(latest) || s.frozen() || errors.As(s.Err, new(*resolve.Unreadable)) {
 		return nil
 	}
-	if s.Range == nil && !plan.GoesBackTo(latest, s.status.CurrentCSV) {
+	// After a crash, a plan may have got further than its status says.
+	running := latest.Status.Phase == v1alpha1.InstallPlanPhaseInstalling && latest.Status.Message == "" || slices.Contains(latest.Spec.ClusterServiceVersionNames, s.status.InstalledCSV)
+	if running || s.Range == nil && !plan.GoesBackTo(latest, s.status.CurrentCSV) {
 		return nil
 	}
 	if err := p.Delete(ctx, latest); err != nil {

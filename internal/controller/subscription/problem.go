@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -23,8 +24,12 @@ func (p *pass) resolveAndPlan(ctx context.Context) error {
 	groups := p.Groups.In(p.key.Namespace)
 	if len(groups) != 1 {
 		_, cause := p.Group(p.key.Namespace)
+		remedy := "delete all but one"
+		if len(groups) == 0 {
+			remedy = "create one"
+		}
 		for _, s := range p.subscriptions {
-			s.Err = errNoGroup{cause}
+			s.Err = errNoGroup{fmt.Errorf("%w; %s", cause, remedy)}
 		}
 		return nil
 	}
