@@ -1,7 +1,6 @@
 package ansible_test
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -10,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -203,7 +203,7 @@ func (o *operator) processes() []string {
 	var found []string
 	all, _ := filepath.Glob("/proc/[0-9]*")
 	for _, process := range all {
-		if environment, _ := os.ReadFile(process + "/environ"); bytes.Contains(environment, []byte("\x00HOME="+o.home+"\x00")) {
+		if environment, _ := os.ReadFile(process + "/environ"); slices.Contains(strings.Split(string(environment), "\x00"), "HOME="+o.home) {
 			found = append(found, filepath.Base(process))
 		}
 	}

@@ -23,10 +23,10 @@ func TestConditionsAndTriggers(test *testing.T) {
 	o.start("--max-concurrent-reconciles=1")
 	widget := o.add("w", "{}")
 	o.Expect(conditions(widget)).To(HaveExactElements(
-		And(condition("Failure", "False", ""), HaveKeyWithValue("reason", "")),
 		And(condition("Running", "True", "Awaiting next reconciliation"), HaveKeyWithValue("reason", "Successful"), HaveKeyWithValue("ansibleResult", And(
 			HaveKeyWithValue("ok", int64(1)), HaveKeyWithValue("skipped", int64(1)), HaveKeyWithValue("completion", HaveSuffix("+00:00"))))),
-		condition("Successful", "True", "Last reconciliation succeeded")))
+		condition("Successful", "True", "Last reconciliation succeeded"),
+		And(condition("Failure", "False", ""), HaveKeyWithValue("reason", ""))))
 	o.Expect(os.ReadFile(o.files(widget, "artifacts/latest/stdout"))).To(And(ContainSubstring("hello"), ContainSubstring("PLAY RECAP")))
 	o.Expect(filepath.Glob(o.files(widget, "artifacts/latest/job_events/*"))).NotTo(BeEmpty())
 	o.logs(`Ansible Task StdOut.*\n(.*\n)?.*"msg": "hello"`)
@@ -123,11 +123,13 @@ func TestNothingOfDeletedResourcesStaysOnDisk(test *testing.T) {
 	cycle(50)
 	o.Expect(paths()).To(Equal(before))
 
-	missed := o.add("deleted-while-down", "{}")
+	missed, kept := o.add("deleted-while-down", "{}"), o.add("kept", "{}")
 	o.stop()
 	o.Delete(missed)
 	o.start()
 	o.Eventually(o.files(missed)).ShouldNot(BeADirectory())
+	o.hasRun(kept, 2)
+	o.Consistently(o.runs).WithArguments(kept).Should(Equal(2))
 }
 
 func TestRequeueAfterEndsThePlayAndKeepsTheFinalizer(test *testing.T) {

@@ -96,7 +96,7 @@ func (o *options) addControllers(mgr manager.Manager, all []*watches.Watch, obje
 		if c.Defaults, c.Workers = o.forWatch(watch); c.Workers == 0 {
 			c.Workers, c.Slots = runtime.GOMAXPROCS(0), newSlots() // Go's own default follows the CPU limit.
 		}
-		mgr.GetLogger().Info("Watching", "kind", watch.GroupVersionKind.String(), "workers", c.Workers, "memoryLimit", memory)
+		mgr.GetLogger().Info("Watching", "kind", watch.GroupVersionKind, "workers", c.Workers, "memoryLimit", memory)
 		if err := c.Register(mgr); err != nil {
 			return nil, err
 		}

@@ -52,9 +52,9 @@ func (c *conditions) finished(outcome *runner.Outcome) {
 		c.set(typeSuccessful, "False", "", "", nil)
 		return
 	}
-	c.set(typeFailure, "False", "", "", nil)
 	c.set(typeRunning, "True", "Successful", "Awaiting next reconciliation", result)
 	c.set(typeSuccessful, "True", "Successful", "Last reconciliation succeeded", nil)
+	c.set(typeFailure, "False", "", "", nil)
 }
 
 func (c *conditions) couldNotStart(cause error) {

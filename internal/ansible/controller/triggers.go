@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/validate/content"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/workqueue"
@@ -37,16 +39,25 @@ func (c *Controller) start(ctx context.Context, queue workqueue.TypedRateLimitin
 	c.queue = queue.(priorityqueue.PriorityQueue[reconcile.Request])
 	c.stopping = ctx.Done()
 	go func() {
-		if c.awaitKind(ctx, log.Log.WithValues("kind", c.Watch.GroupVersionKind.String())) != nil {
+		if c.awaitKind(ctx, log.Log.WithValues("kind", c.Watch.GroupVersionKind)) != nil {
 			return
 		}
 		close(c.started)
 		for _, stream := range c.Cache.Streams(c.resource) {
 			stream.Subscribe(c.resourceChanged)
 		}
-		c.enqueue(priorityTimer, runner.Remembered(c.Watch.GroupVersionKind, c.resource.Namespaced)...)
+		c.forgetDeleted(ctx)
 	}()
 	return nil
+}
+
+// forgetDeleted clears away the files of resources that went while no operator ran.
+func (c *Controller) forgetDeleted(ctx context.Context) {
+	for _, name := range runner.Remembered(c.Watch.GroupVersionKind, c.resource.Namespaced) {
+		if _, err := c.client(name.Namespace).Get(ctx, name.Name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			c.enqueue(priorityTimer, name)
+		}
+	}
 }
 
 func (c *Controller) awaitKind(ctx context.Context, log logr.Logger) error {

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httputil"
-	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -102,7 +101,7 @@ func (p *proxy) parse(r *http.Request) (*call, error) {
 	if err != nil {
 		return nil, apierrors.NewBadRequest(err.Error())
 	}
-	streaming := slices.Contains([]string{"exec", "attach", "portforward", "proxy", "log"}, info.Subresource)
+	streaming := r.Header.Get("Upgrade") != "" || info.Subresource == "proxy" || info.Subresource == "log"
 	if !info.IsResourceRequest || info.Verb == "watch" || streaming {
 		return nil, nil
 	}
