@@ -1,0 +1,2 @@
+page_text: Nothing here yet.
+replicas: 1

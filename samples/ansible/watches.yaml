@@ -1,0 +1,4 @@
+- group: samples.davit.dev
+  version: v1
+  kind: Site
+  role: site
