@@ -96,7 +96,8 @@ func (l listing) pkg(item listedPackage) *Package {
 			pkg.reject("channel %q: %w", channel.Name, err)
 		}
 	}
-	if pkg.DefaultChannel == "" && len(pkg.Channels) == 1 {
+	// With one channel there is no doubt, whatever the default is said to be.
+	if len(pkg.Channels) == 1 {
 		pkg.DefaultChannel = pkg.Channels[0].Name
 	}
 	if pkg.Channel(pkg.DefaultChannel) == nil {
