@@ -9,16 +9,20 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/explain"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/record"
 )
 
 func doctorCommand() *cobra.Command {
@@ -68,6 +72,9 @@ func (c *command) examine(namespace string) ([]explain.Ailment, error) {
 	var mutex sync.Mutex
 	requests.SetLimit(parallelRequests)
 	requests.Go(func() error { return c.client.List(c.ctx, &catalogs, client.InNamespace(namespace)) })
+	if namespace == metav1.NamespaceAll {
+		requests.Go(func() (err error) { checkup.Recorded, err = c.recorded(); return err })
+	}
 	operators := cluster.Operators()
 	for _, o := range operators {
 		requests.Go(func() error {
@@ -84,6 +91,23 @@ func (c *command) examine(namespace string) ([]explain.Ailment, error) {
 	err = requests.Wait()
 	checkup.Catalogs = catalogs.Items
 	return cluster.Examine(operators, checkup), err
+}
+
+func (c *command) recorded() (sets.Set[types.UID], error) {
+	var stored corev1.ConfigMapList
+	if err := c.client.List(c.ctx, &stored, matching(kube.RecordLabel+"=install")); apierrors.IsForbidden(err) {
+		c.progress.linef("Warning: you may not read Davit's records, so they are not checked.")
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	recorded := sets.New[types.UID]()
+	for i := range stored.Items {
+		if r, err := record.Parse(&stored.Items[i]); err == nil { // A damaged one is as good as none.
+			recorded.Insert(r.UID)
+		}
+	}
+	return recorded, nil
 }
 
 func (c *command) parts() ([]metav1.PartialObjectMetadata, error) {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -36,7 +35,7 @@ func (c *command) change(o *explain.Operator, channel string, annotations map[st
 	return nil
 }
 
-// rangeSettings never leave behind the leave to downgrade that an earlier range had.
+// rangeSettings take back the permission to downgrade that an earlier range may have had.
 func rangeSettings(versions string, downgrade bool) map[string]string {
 	return map[string]string{settings.Version: versions, settings.Downgrade: map[bool]string{true: settings.Allow}[downgrade]}
 }
@@ -66,7 +65,11 @@ func pinCommand() *cobra.Command {
 		if err := c.change(o, "", rangeSettings(text, *downgrade)); err != nil {
 			return err
 		}
-		c.progress.linef("%s is pinned to %s.", o.Name, cmp.Or(text, "nothing"))
+		if *remove {
+			c.progress.linef("%s is no longer pinned.", o.Name)
+		} else {
+			c.progress.linef("%s is pinned to %s.", o.Name, text)
+		}
 		return c.settle(o)
 	})
 }

@@ -31,10 +31,9 @@ func (o *Operator) CSVs() []*CSV {
 // Data is one CRD of an operator that is being uninstalled, and the custom resources under it.
 type Data struct {
 	CRD string `json:"crd"`
-	// Own are the custom resources that only this operator looks after. Others counts the rest.
-	Own    []metav1.PartialObjectMetadata `json:"-"`
-	Names  []string                       `json:"resources"`
-	Others int                            `json:"others,omitempty"`
+	// Own are the custom resources that only this operator looks after. Names are theirs.
+	Own   []metav1.PartialObjectMetadata `json:"-"`
+	Names []string                       `json:"resources"`
 	// Shared says that the CRD is not this operator's alone to delete.
 	Shared bool `json:"shared,omitempty"`
 }
@@ -58,7 +57,7 @@ func (o *Operator) DataOf(crd string, resources []metav1.PartialObjectMetadata, 
 			return resource.Namespace == "" || tenancy.MemberTargets(csv).Has(resource.Namespace)
 		}
 		if !watches(o.CSV) || slices.ContainsFunc(rivals, watches) {
-			data.Others, data.Shared = data.Others+1, true
+			data.Shared = true
 			continue
 		}
 		name := resource.Name

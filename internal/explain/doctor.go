@@ -37,6 +37,8 @@ type Checkup struct {
 	Catalogs []v1alpha1.CatalogSource
 	// Workloads are those of each operator.
 	Workloads map[*Operator][]Workload
+	// Recorded has the CSVs that Davit has a record of, and is nil if that is unknown.
+	Recorded sets.Set[types.UID]
 	// Parts are CRDs, copied CSVs, and the cluster-scoped objects that are labelled as a CSV's. They need every namespace's CSVs.
 	Parts []metav1.PartialObjectMetadata
 }
@@ -79,6 +81,10 @@ func (c *Cluster) Examine(operators []*Operator, checkup Checkup) []Ailment {
 	}
 	for _, o := range operators {
 		found.operator(o, operators, checkup.Workloads[o])
+		if reason, _ := o.State(); checkup.Recorded != nil && o.Subscription != nil && o.CSV != nil && reason == Ready && !checkup.Recorded.Has(o.CSV.UID) {
+			found.add(Orphaned, "operator", &metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name},
+				"Davit has no record of its bundle, so cannot repair it", "its next upgrade writes one")
+		}
 	}
 	found.plans(c, operators)
 	found.parts(c, checkup.Parts)

@@ -9,10 +9,13 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/explain"
 	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/settings"
 )
 
 func csv(namespace, name, targets string, properties ...bundle.Property) explain.CSV {
@@ -113,6 +116,16 @@ func TestWhatOutlivesItsOperatorIsFound(t *testing.T) {
 	}
 	NewWithT(t).Expect(found).To(HaveExactElements("stuck namespace a", "stuck APIService dead",
 		"orphaned operator a/runs", "orphaned InstallPlan a/lost", "orphaned ClusterRole left", "orphaned CRD left", "orphaned copied CSV gone"))
+}
+
+func TestARunningOperatorWithoutARecordIsFound(t *testing.T) {
+	subscription := v1alpha1.Subscription{ObjectMeta: metav1.ObjectMeta{Namespace: "a"}, Spec: &v1alpha1.SubscriptionSpec{Package: "p"}}
+	subscription.Status.InstalledCSV = "runs"
+	subscription.Status.SetCondition(v1alpha1.SubscriptionCondition{Type: settings.Ready, Status: corev1.ConditionTrue, Message: settings.Stamp(&subscription)})
+	cluster := &explain.Cluster{Subscriptions: []v1alpha1.Subscription{subscription}, CSVs: []explain.CSV{csv("a", "runs", "")}}
+	g := NewWithT(t)
+	g.Expect(cluster.Examine(cluster.Operators(), explain.Checkup{})).To(BeEmpty())
+	g.Expect(cluster.Examine(cluster.Operators(), explain.Checkup{Recorded: sets.New[types.UID]("other")})).To(ConsistOf(HaveField("Subject", "operator a/p")))
 }
 
 func TestARemedyIsSafeToPasteIntoAShell(t *testing.T) {

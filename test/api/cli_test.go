@@ -61,6 +61,18 @@ func addCatalog(t *T, s *transcript.Transcript, bundles ...publish.Files) {
 	t.Eventually(func() transcript.Result { return s.Quietly("search shop") }).Should(HaveField("Code", 0))
 }
 
+// ailing lists what doctor finds in the whole cluster.
+func ailing(t *T) (found []string) {
+	t.Helper()
+	var ailments []struct{ Kind, Subject string }
+	result := transcript.Run(nil, "doctor", "-o", "json", "--kubeconfig", plane.Kubeconfig)
+	t.Expect(json.Unmarshal([]byte(result.Out), &ailments)).To(Succeed(), result.Progress)
+	for _, ailment := range ailments {
+		found = append(found, ailment.Kind+" "+ailment.Subject)
+	}
+	return found
+}
+
 func TestCLIFindsInstallsAndUninstalls(test *testing.T) {
 	t := begin(test)
 	s, crd := commands(t), t.CRD()
@@ -81,6 +93,7 @@ func TestCLIFindsInstallsAndUninstalls(test *testing.T) {
 	s.Run("list")
 	s.Run("why till")
 	s.Run("doctor")
+	t.Expect(ailing(t)).NotTo(ContainElement(ContainSubstring(t.NS)))
 	t.Expect(transcript.Run(nil, "__complete", "why", "--kubeconfig", plane.Kubeconfig, "-n", t.NS, "t").Out).To(HavePrefix("till\n:"))
 
 	widget := t.Widget("v1", "mine", "red")
@@ -96,9 +109,7 @@ func TestCLIFindsInstallsAndUninstalls(test *testing.T) {
 	s.Run("why till")
 	t.Expect(t.Names(&olm.SubscriptionList{}, client.InNamespace(t.NS))).To(BeEmpty())
 	t.Expect(t.Exists(widget)).To(BeTrue())
-	var ailments []struct{ Kind, Subject string }
-	t.Must(json.Unmarshal([]byte(transcript.Run(nil, "doctor", "-o", "json", "--kubeconfig", plane.Kubeconfig).Out), &ailments))
-	t.Expect(ailments).To(ContainElement(And(HaveField("Kind", "orphaned"), HaveField("Subject", "CRD "+crd.Name))))
+	t.Expect(ailing(t)).To(ContainElement("orphaned CRD " + crd.Name))
 	s.Run("catalog remove catalog")
 	s.Run("catalog add absent registry.example/" + t.NS + "/absent:1 --timeout 90s")
 }
@@ -223,13 +234,13 @@ func TestCLIPinsPausesAndRollsBack(test *testing.T) {
 func TestCLISaysWhyAnInstallFails(test *testing.T) {
 	t := begin(test)
 	s := commands(t)
-	needsSafe := publish.Bundle("till", NewCSV("till", "1.0.0"))
+	needsSafe := publish.Bundle("bank", NewCSV("bank", "1.0.0"))
 	needsSafe["metadata/dependencies.yaml"] = []byte(`dependencies: [{type: ` + bundle.TypePackage + `, value: {packageName: safe, version: ">=1.0.0"}}]`)
 	addCatalog(t, s, publish.Bundle("shop", shop("1.0.0", "")), needsSafe, publish.Bundle("mall", NewCSV("mall", "1.0.0", Modes(olm.InstallModeTypeAllNamespaces))))
 	t.Expect(s.Quietly("install mall --dry-run").Out).To(And(ContainSubstring("kind: OperatorGroup"), Not(ContainSubstring("targetNamespaces"))))
-	s.Run("install till")
+	s.Run("install bank")
 	s.Run("install mall")
-	s.Run("uninstall till")
+	s.Run("uninstall bank")
 	t.Expect(s.Quietly("install shop").Code).To(BeZero())
 
 	// Someone who may edit this namespace, and see no other.
