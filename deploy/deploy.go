@@ -1,10 +1,15 @@
-// Package deploy holds the manifests that install Davit.
+// Package deploy holds the Helm chart that installs Davit, and renders it without Helm.
 package deploy
 
 import (
-	_ "embed"
+	"bytes"
+	"embed"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"strings"
 	"text/template"
 
@@ -26,12 +31,12 @@ const (
 	DefaultImage     = "davit.dev/davit:latest"
 )
 
-//go:embed davit.yaml
-var source string
+//go:embed chart
+var chart embed.FS
 
-var manifests = template.Must(template.New("davit.yaml").Funcs(template.FuncMap{
-	"json": func(value any) string { return string(naming.JSON(value)) },
-}).Parse(source))
+var manifests = template.Must(template.New("davit.yaml").Option("missingkey=error").Funcs(template.FuncMap{
+	"toJson": func(value any) string { return string(naming.JSON(value)) },
+}).ParseFS(chart, "chart/templates/davit.yaml"))
 
 // Values are what differs between installations.
 type Values struct {
@@ -72,6 +77,23 @@ func Write(out io.Writer, values Values) error {
 	if values.CRDsOnly {
 		return nil
 	}
-	values.Args = append([]string{"serve", "--namespace=" + values.Namespace, "--image=" + values.Image}, values.Args...)
-	return manifests.Execute(out, values)
+	defaults, err := chart.ReadFile("chart/values.yaml")
+	chosen := map[string]any{}
+	if err := errors.Join(err, yaml.Unmarshal(defaults, &chosen)); err != nil {
+		return err
+	}
+	chosen["image"], chosen["globalCatalogNamespace"], chosen["extraArgs"] = values.Image, values.GlobalCatalogNamespace, values.Args
+	return manifests.Execute(out, map[string]any{
+		"Values": chosen, "Chart": map[string]string{"AppVersion": "latest"}, "Release": map[string]string{"Namespace": values.Namespace, "Service": Name},
+	})
+}
+
+// WriteChart makes a directory that holds the Helm chart. Helm never deletes what is in its crds.
+func WriteChart(dir string) error {
+	files, err := fs.Sub(chart, "chart")
+	var crds bytes.Buffer
+	if err := errors.Join(err, os.CopyFS(dir, files), Write(&crds, Values{Namespace: DefaultNamespace, CRDsOnly: true}), os.Mkdir(filepath.Join(dir, "crds"), 0o755)); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, "crds", "crds.yaml"), crds.Bytes(), 0o644)
 }

@@ -176,9 +176,8 @@ func (s *Survey) flag(program, name string) string {
 	return *value
 }
 
-// Args are the arguments that make Davit behave as this OLM does.
-func (s *Survey) Args() []string {
-	args := []string{"--global-catalog-namespace=" + cmp.Or(s.flag(naming.CatalogProgram, "namespace"), s.Namespace)}
+// args make Davit behave as this OLM does.
+func (s *Survey) args() (args []string) {
 	if protected := s.flag(naming.OLMProgram, "protectedCopiedCSVNamespaces"); protected != "" {
 		args = append(args, "--protectedCopiedCSVNamespaces="+protected)
 	}

@@ -135,7 +135,8 @@ func (s *Swap) awaitAvailable(ctx context.Context, deployment *appsv1.Deployment
 // davitObjects are those of Davit's manifests that OLM has no counterpart of. Its namespaces, CRDs and users' roles stay as they are.
 func (s *Swap) davitObjects() ([]*unstructured.Unstructured, error) {
 	values := s.Values
-	values.Namespace, values.Args = s.Namespace, slices.Concat(s.Args(), values.Args)
+	values.Namespace, values.Args = s.Namespace, slices.Concat(s.args(), values.Args)
+	values.GlobalCatalogNamespace = s.flag(naming.CatalogProgram, "namespace")
 	var text bytes.Buffer
 	if err := deploy.Write(&text, values); err != nil {
 		return nil, err

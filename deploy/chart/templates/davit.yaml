@@ -1,30 +1,40 @@
+{{- /* "davit manifests" renders this too, so it uses no function of Helm's but toJson. Whatever operators depend on is kept. */ -}}
+{{- $namespace := toJson .Release.Namespace -}}
+{{- $image := or .Values.image (printf "davit.dev/davit:%s" .Chart.AppVersion) -}}
+{{- $global := or .Values.globalCatalogNamespace .Release.Namespace -}}
+{{- if ne .Release.Service "Helm" -}}
 ---
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: {{ json .Namespace }}
+  name: {{ $namespace }}
   labels:
     pod-security.kubernetes.io/enforce: restricted
-{{- if and .GlobalCatalogNamespace (ne .GlobalCatalogNamespace .Namespace) (ne .GlobalCatalogNamespace "operators") }}
+{{- end }}
+{{- if and (ne $global .Release.Namespace) (ne $global "operators") }}
 ---
 apiVersion: v1
 kind: Namespace
 metadata:
-  name: {{ json .GlobalCatalogNamespace }}
+  name: {{ toJson $global }}
+  annotations: {helm.sh/resource-policy: keep}
 {{- end }}
+{{- if ne .Release.Namespace "operators" }}
 ---
 apiVersion: v1
 kind: Namespace
 metadata:
   name: operators
+  annotations: {helm.sh/resource-policy: keep}
   labels:
     pod-security.kubernetes.io/enforce: baseline
+{{- end }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: davit
-  namespace: {{ json .Namespace }}
+  namespace: {{ $namespace }}
 ---
 # Davit grants operators whatever their approved plans ask for, and RBAC lets nobody grant what they do not hold.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -41,7 +51,7 @@ metadata:
   name: davit
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: davit}
 subjects:
-  - {kind: ServiceAccount, name: davit, namespace: {{ json .Namespace }}}
+  - {kind: ServiceAccount, name: davit, namespace: {{ $namespace }}}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -78,11 +88,11 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: davit
-  namespace: {{ json .Namespace }}
+  namespace: {{ $namespace }}
   labels:
     app.kubernetes.io/name: davit
 spec:
-  replicas: 2
+  replicas: {{ .Values.replicas }}
   strategy:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
@@ -94,8 +104,11 @@ spec:
         app.kubernetes.io/name: davit
     spec:
       serviceAccountName: davit
-      nodeSelector:
-        kubernetes.io/os: linux
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      affinity: {{ toJson .Values.affinity }}
+      priorityClassName: {{ toJson .Values.priorityClassName }}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -108,8 +121,28 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: davit
-          image: {{ json .Image }}
-          args: {{ json .Args }}
+          image: {{ toJson $image }}
+          args:
+            - serve
+            - {{ printf "--namespace=%s" .Release.Namespace | toJson }}
+            - {{ printf "--image=%s" $image | toJson }}
+            - {{ printf "--global-catalog-namespace=%s" $global | toJson }}
+            {{- range $registry, $mirror := .Values.mirrors }}
+            - {{ printf "--mirror=%s=%s" $registry $mirror | toJson }}
+            {{- end }}
+            {{- range .Values.plainHTTP }}
+            - {{ printf "--plain-http=%s" . | toJson }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ toJson . }}
+            {{- end }}
+          {{- if or .Values.proxy.https .Values.proxy.http .Values.caConfigMap }}
+          env:
+            - {name: HTTPS_PROXY, value: {{ toJson .Values.proxy.https }}}
+            - {name: HTTP_PROXY, value: {{ toJson .Values.proxy.http }}}
+            - {name: NO_PROXY, value: {{ toJson .Values.proxy.exceptions }}}
+            - {name: SSL_CERT_DIR, value: "/etc/ssl/certs:/etc/davit/ca"}
+          {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: packages, containerPort: 5443}
@@ -128,22 +161,27 @@ spec:
             httpGet: {path: /readyz, port: packages, scheme: HTTPS}
             periodSeconds: 2
             timeoutSeconds: 10
-          resources:
-            requests: {cpu: 10m, memory: 100Mi}
+          resources: {{ toJson .Values.resources }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: cache, mountPath: /tmp}
+            {{- if .Values.caConfigMap }}
+            - {name: ca, mountPath: /etc/davit/ca, readOnly: true}
+            {{- end }}
       volumes:
         - {name: cache, emptyDir: {}}
+        {{- if .Values.caConfigMap }}
+        - {name: ca, configMap: {name: {{ toJson .Values.caConfigMap }}}}
+        {{- end }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:
   name: davit
-  namespace: {{ json .Namespace }}
+  namespace: {{ $namespace }}
 spec:
   maxUnavailable: 1
   selector:
@@ -155,7 +193,7 @@ apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
   name: davit
-  namespace: {{ json .Namespace }}
+  namespace: {{ $namespace }}
 spec:
   podSelector:
     matchLabels:
@@ -169,12 +207,26 @@ apiVersion: v1
 kind: Service
 metadata:
   name: davit-packages
-  namespace: {{ json .Namespace }}
+  namespace: {{ $namespace }}
 spec:
   selector:
     app.kubernetes.io/name: davit
   ports:
     - {name: https, port: 5443, targetPort: packages}
+{{- if .Values.metrics.podMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: davit
+  namespace: {{ $namespace }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: davit
+  podMetricsEndpoints:
+    - {port: metrics, honorLabels: true}
+{{- end }}
 ---
 # Davit fills in the CA.
 apiVersion: apiregistration.k8s.io/v1
@@ -186,25 +238,28 @@ spec:
   version: v1
   groupPriorityMinimum: 2000
   versionPriority: 15
-  service: {name: davit-packages, namespace: {{ json .Namespace }}, port: 5443}
+  service: {name: davit-packages, namespace: {{ $namespace }}, port: 5443}
 ---
 apiVersion: operators.coreos.com/v1
 kind: OLMConfig
 metadata:
   name: cluster
+  annotations: {helm.sh/resource-policy: keep}
 ---
 apiVersion: operators.coreos.com/v1
 kind: OperatorGroup
 metadata:
   name: global-operators
+  annotations: {helm.sh/resource-policy: keep}
   namespace: operators
-{{- if ne .Namespace "operators" }}
+{{- if ne .Release.Namespace "operators" }}
 ---
 apiVersion: operators.coreos.com/v1
 kind: OperatorGroup
 metadata:
   name: olm-operators
-  namespace: {{ json .Namespace }}
+  annotations: {helm.sh/resource-policy: keep}
+  namespace: {{ $namespace }}
 spec:
-  targetNamespaces: [{{ json .Namespace }}]
+  targetNamespaces: [{{ $namespace }}]
 {{- end }}
