@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -54,9 +55,9 @@ func Inspect(files fs.FS) (*Report, error) {
 	unread := make([][]manifest.Fault, len(names))
 	var workers errgroup.Group
 	workers.SetLimit(runtime.GOMAXPROCS(0))
-	for i, name := range names {
+	for _, i := range largestFirst(files, names) {
 		workers.Go(func() (err error) {
-			parsed[i], unread[i], err = readFile(files, name, spool)
+			parsed[i], unread[i], err = readFile(files, names[i], spool)
 			return err
 		})
 	}
@@ -79,6 +80,19 @@ func Inspect(files fs.FS) (*Report, error) {
 	}
 	report.Index = newIndex(packages)
 	return report, nil
+}
+
+// largestFirst orders files so that no core is left alone with a large one at the end.
+func largestFirst(files fs.FS, names []string) []int {
+	order, sizes := make([]int, len(names)), make([]int64, len(names))
+	for i, name := range names {
+		order[i] = i
+		if info, err := fs.Stat(files, name); err == nil { // Reading it reports the error.
+			sizes[i] = info.Size()
+		}
+	}
+	slices.SortFunc(order, func(a, b int) int { return cmp.Compare(sizes[b], sizes[a]) })
+	return order
 }
 
 // maxUnread bounds the faults that are kept of one file.

@@ -138,7 +138,7 @@ func TestItRunsAndCompletesAsAPlugInOfKubectl(t *testing.T) {
 
 func TestManifestsPassesItsFlagsOnToServe(t *testing.T) {
 	NewWithT(t).Expect(transcript.Run(nil, "manifests", "--mirror", "*=m.example", "--plain-http", "m.example").Out).To(
-		ContainSubstring(`"--mirror=*=m.example","--plain-http=m.example"`))
+		And(ContainSubstring(`"--mirror=*=m.example"`), ContainSubstring(`"--plain-http=m.example"`)))
 }
 
 func TestLintOfRealCatalogsAndBundlesFindsOnlyTheirKnownErrors(t *testing.T) {

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"io/fs"
 	"math"
+	"runtime"
 	"slices"
 
 	"github.com/blang/semver/v4"
+	"golang.org/x/sync/errgroup"
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/catalog"
@@ -79,16 +81,26 @@ func Files(files fs.FS) ([]Finding, error) {
 	if len(report.Index.Packages)+len(l.errors) == 0 {
 		l.fail(manifest.Place{}, "", "there is no package here, and no bundle")
 	}
-	malformed := map[string]error{}
-	for _, pkg := range report.Index.Packages {
-		for _, b := range pkg.Bundles {
-			l.listedBundle(b, report.Places[b], malformed)
-		}
-		if pkg.Err == nil {
-			l.heads(report, pkg)
-		}
+	perPackage := make([]linter, len(report.Index.Packages))
+	var workers errgroup.Group
+	workers.SetLimit(runtime.GOMAXPROCS(0))
+	for i, pkg := range report.Index.Packages {
+		workers.Go(func() error {
+			malformed := map[string]error{}
+			for _, b := range pkg.Bundles {
+				perPackage[i].listedBundle(b, report.Places[b], malformed)
+			}
+			if pkg.Err == nil {
+				perPackage[i].heads(report, pkg)
+			}
+			return nil
+		})
 	}
-	return l.findings(files), nil
+	err = workers.Wait()
+	for _, found := range perPackage {
+		l.errors, l.warnings = append(l.errors, found.errors...), append(l.warnings, found.warnings...)
+	}
+	return l.findings(files), err
 }
 
 // listedBundle remembers the verdict on each requirement, since most versions of a package repeat them.
@@ -128,8 +140,13 @@ var Newest = semver.Version{Major: math.MaxInt32}
 
 // heads checks what a newcomer to each channel would be shown and get.
 func (l *linter) heads(report *catalog.Report, pkg *catalog.Package) {
+	seen := map[*catalog.Bundle]bool{}
 	for _, channel := range pkg.Channels {
 		head := channel.Order[0].Bundle
+		if seen[head] {
+			continue
+		}
+		seen[head] = true
 		if _, err := pkg.Display(head); err != nil {
 			l.warn(report.Places[head], "properties", "bundle %q has a malformed description, which hides its channel from searches: %w", head.Name, err)
 		}

@@ -16,7 +16,6 @@ import (
 	yamlnode "go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
-	k8syaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/yaml"
 )
 
@@ -73,8 +72,10 @@ func Located(file io.Reader) iter.Seq2[Document, error] {
 type splitter struct {
 	text io.Reader
 	json *jsontext.Decoder
-	yaml *k8syaml.YAMLReader
+	yaml *bufio.Reader
 	line int
+	// buffer holds the YAML document that was read last.
+	buffer []byte
 }
 
 // next leaves JSON unset where the text has yet to be converted.
@@ -91,12 +92,40 @@ func (s *splitter) next() (Document, error) {
 		}
 	}
 	if s.yaml == nil {
-		s.yaml = k8syaml.NewYAMLReader(bufio.NewReader(io.MultiReader(bytes.NewReader(s.json.UnreadBuffer()), s.text)))
+		s.yaml = bufio.NewReader(io.MultiReader(bytes.NewReader(s.json.UnreadBuffer()), s.text))
 	}
-	text, err := s.yaml.Read()
-	document := Document{Line: s.line, text: text}
-	s.line += lines(text) + 1 // The reader drops the separator.
-	return document, err
+	return s.nextYAML()
+}
+
+// nextYAML parts documents as apimachinery's YAMLReader does, which counts no lines and allocates for each.
+func (s *splitter) nextYAML() (Document, error) {
+	document := Document{Line: s.line}
+	s.buffer = s.buffer[:0]
+	for start := 0; ; {
+		part, err := s.yaml.ReadSlice('\n')
+		switch s.buffer = append(s.buffer, part...); {
+		case errors.Is(err, bufio.ErrBufferFull):
+			continue
+		case errors.Is(err, io.EOF) && len(s.buffer) > start:
+			s.buffer = append(s.buffer, '\n')
+		case errors.Is(err, io.EOF) && start > 0:
+			document.text = s.buffer
+			return document, nil
+		case err != nil:
+			return document, err
+		}
+		s.line++
+		if rest, parts := bytes.CutPrefix(s.buffer[start:], []byte("---")); parts {
+			if rest = bytes.TrimSpace(rest); len(rest) > 0 && rest[0] != '#' {
+				return Document{Line: s.line - 1}, fmt.Errorf("line %d: only a comment may follow ---", s.line-1)
+			}
+			if start > 0 {
+				document.text = s.buffer[:start]
+				return document, nil
+			}
+		}
+		start = len(s.buffer)
+	}
 }
 
 func lines(text []byte) int { return bytes.Count(text, []byte("\n")) }

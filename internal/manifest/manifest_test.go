@@ -19,18 +19,20 @@ func TestAFileAsPeopleSaveItReadsLikeACleanOne(t *testing.T) {
 	const clean = "a: 1\nb: {c: yes}\n---\nd: |\n  x\n  y\n"
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)
 	for name, text := range map[string]string{
-		"clean":           clean,
-		"CRLF":            strings.ReplaceAll(clean, "\n", "\r\n"),
-		"BOM":             "\uFEFF" + clean,
-		"UTF-16":          utf16,
-		"empty documents": "# note\n---\n---\n" + clean + "--- # last\n# nothing\n",
-		"equal repeats":   "a: 1\n" + clean,
-		"empty repeats":   "b:\na: 1\nb: {c: yes}\nb:\n---\nd: \"x\\ny\\n\"",
-		"merge key":       "<<: {a: 2}\n" + clean,
-		"JSON":            "\uFEFF{\"a\": 1, \"b\": {\"c\": true}}\r\n{\"d\": \"x\\ny\\n\"}",
-		"JSON repeats":    `{"a": 1, "a": 1, "b": {"c": true}} {"d": "x\ny\n"}`,
-		"flow YAML":       "{a: 1, b: {c: true}}\n---\n{d: \"x\\ny\\n\"}",
-		"JSON documents":  "{\"a\": 1, \"b\": {\"c\": true}}\n---\n{\"d\": \"x\\ny\\n\"}\n# note\n",
+		"clean":            clean,
+		"CRLF":             strings.ReplaceAll(clean, "\n", "\r\n"),
+		"BOM":              "\uFEFF" + clean,
+		"UTF-16":           utf16,
+		"empty documents":  "# note\n---\n---\n" + clean + "--- # last\n# nothing\n",
+		"equal repeats":    "a: 1\n" + clean,
+		"empty repeats":    "b:\na: 1\nb: {c: yes}\nb:\n---\nd: \"x\\ny\\n\"",
+		"no last line end": strings.TrimSuffix(clean, "\n"),
+		"long lines":       "#" + strings.Repeat("-", 10_000) + "\n" + clean + "---",
+		"merge key":        "<<: {a: 2}\n" + clean,
+		"JSON":             "\uFEFF{\"a\": 1, \"b\": {\"c\": true}}\r\n{\"d\": \"x\\ny\\n\"}",
+		"JSON repeats":     `{"a": 1, "a": 1, "b": {"c": true}} {"d": "x\ny\n"}`,
+		"flow YAML":        "{a: 1, b: {c: true}}\n---\n{d: \"x\\ny\\n\"}",
+		"JSON documents":   "{\"a\": 1, \"b\": {\"c\": true}}\n---\n{\"d\": \"x\\ny\\n\"}\n# note\n",
 	} {
 		t.Run(name, func(t *testing.T) {
 			NewWithT(t).Expect(manifest.All(strings.NewReader(text))).To(HaveExactElements(MatchJSON(`{"a": 1, "b": {"c": true}}`), MatchJSON(`{"d": "x\ny\n"}`)))
@@ -48,6 +50,7 @@ func TestAnAmbiguousOrExplosiveFileIsRefused(t *testing.T) {
 		`key "b" is given twice`:                               `{"a": {"b": 1, "b": 2}}`,
 		`line 5: key "a" is given twice`:                       "b: 1\n---\n# note\na: 1\na: 2\n",
 		"line 3: invalid character '}'":                        "{\"a\": 1}\n{\"b\":\n 2,}\n{\"c\": 3}\n",
+		"line 2: only a comment may follow":                    "a: 1\n--- b: 2\n",
 		"excessive aliasing":                                   laughs,
 		"exceeded max depth":                                   strings.Repeat("[", 20_000),
 	} {
