@@ -55,11 +55,10 @@ type Transcript struct {
 	text  strings.Builder
 }
 
-// varying are the hashes and the random parts of names.
+// varying are the hashes in names.
 var varying = map[string]*regexp.Regexp{
-	"install-ID":    regexp.MustCompile(`install-[0-9a-z]{5}\b`),
-	"${1}HASH":      regexp.MustCompile(`((?:Role|Binding) +[a-z]+\.v\d\S*?-)\S{30,}`),
-	"pod ${1}-POD ": regexp.MustCompile(`pod (\w+)-\w+-\w{5} `),
+	"install-ID": regexp.MustCompile(`install-[0-9a-z]{5}\b`),
+	"${1}HASH":   regexp.MustCompile(`((?:Role|Binding) +[a-z]+\.v\d\S*?-)\S{30,}`),
 }
 
 // Begin starts one that is compared when the test has otherwise passed. The pairs are texts that vary, each with its stand-in.
