@@ -76,3 +76,15 @@ func TestForkedModulesShareNothing(test *testing.T) {
 	o.Gone(first)
 	o.Expect(o.reported("first")).To(Equal(facts(true, "two", awkward)))
 }
+
+func TestARoleGetsFactsAndItsOwnPlugins(test *testing.T) {
+	o := newOperator(test, "", "")
+	o.env = append(o.env, "ANSIBLE_GATHERING=implicit")
+	o.write("watches.yaml", "- {group: $GROUP, version: v1, kind: Widget, role: own}")
+	o.write("far/roles/own/filter_plugins/core.py", "class FilterModule:\n  def filters(self): return {'shout': str.upper}")
+	o.write("far/roles/own/tasks/main.yml", `- set_fact: {facts: {system: "{{ ansible_facts.system | shout }}"}}`+report)
+	o.start("--ansible-roles-path=far", "--ansible-log-events=everything")
+	o.add("w", "{}")
+	o.Expect(o.reported("w")).To(Equal(map[string]any{"system": "LINUX"}))
+	o.logs(`"event":"runner_on_ok".*"task":"Gathering Facts"`)
+}

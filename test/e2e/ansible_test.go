@@ -62,6 +62,7 @@ func TestARealAnsibleOperatorServesTwoNamespaces(test *testing.T) {
 
 // servesTwoNamespaces installs a project whose resource gets a Deployment and a Service of one name, and returns the namespaces.
 func servesTwoNamespaces(t *T, project, dependent, resource string) []string {
+	t.SetDefaultEventuallyTimeout(5 * time.Minute) // The node has a large image to unpack, beside other tests.
 	targets := []string{t.Namespace(nil), t.Namespace(nil)}
 	installAnsibleOperator(t, project, targets)
 	var resources []*unstructured.Unstructured
