@@ -116,14 +116,6 @@ func (b *Bundle) Content() (*bundle.Bundle, error) {
 	return bundle.FromDocuments(documents)
 }
 
-// Single is a catalog of one bundle, which lets the resolver judge traits that are in no catalog.
-func Single(name string, traits bundle.Traits) *Index {
-	channel := &Channel{}
-	channel.Entries = []*Entry{{Name: name, Bundle: &Bundle{Name: name, Traits: traits}, Channel: channel}}
-	channel.Order = channel.Entries
-	return newIndex(map[string]*Package{name: {Name: name, Channels: []*Channel{channel}, Bundles: map[string]*Bundle{name: channel.Order[0].Bundle}}})
-}
-
 func (p *Package) reject(format string, args ...any) {
 	if p.Err == nil {
 		p.Err = fmt.Errorf(format, args...)

@@ -98,6 +98,6 @@ Exit codes: 1 it could not be done, 2 wrong usage, 3 not ready or faults found, 
 	group("Look", listCommand(), whyCommand(), waitCommand(), doctorCommand())
 	group("Change versions", diffCommand(), approveCommand(), upgradeCommand(), pinCommand(), rollbackCommand(), pauseCommand(), resumeCommand())
 	group("Without a cluster", planCommand(), graphCommand(), lintCommand())
-	group("Run Davit", manifestsCommand(), serveCommand(), handoverCommand())
+	group("Run Davit", manifestsCommand(), takeoverCommand(), serveCommand(), versionCommand(), handoverCommand())
 	return root
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -68,11 +69,13 @@ func (c *command) examine(namespace string) ([]explain.Ailment, error) {
 		return nil, err
 	}
 	var catalogs v1alpha1.CatalogSourceList
+	var controllers appsv1.DeploymentList
 	var requests errgroup.Group
 	var mutex sync.Mutex
 	requests.SetLimit(parallelRequests)
 	requests.Go(func() error { return c.client.List(c.ctx, &catalogs, client.InNamespace(namespace)) })
 	if namespace == metav1.NamespaceAll {
+		requests.Go(func() error { return c.client.List(c.ctx, &controllers, matching(naming.OLMControllers)) })
 		requests.Go(func() (err error) { checkup.Recorded, err = c.recorded(); return err })
 	}
 	operators := cluster.Operators()
@@ -89,7 +92,7 @@ func (c *command) examine(namespace string) ([]explain.Ailment, error) {
 		checkup.Silent = nil
 	}
 	err = requests.Wait()
-	checkup.Catalogs = catalogs.Items
+	checkup.Catalogs, checkup.OLM = catalogs.Items, controllers.Items
 	return cluster.Examine(operators, checkup), err
 }
 

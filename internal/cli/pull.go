@@ -19,12 +19,6 @@ import (
 	"davit.dev/davit/internal/review"
 )
 
-// The limits are those of a cluster.
-var (
-	catalogLimits = image.Limits{Bytes: 8 << 30, Files: 500_000}
-	bundleLimits  = image.Limits{Bytes: 256 << 20, Files: 10_000}
-)
-
 // pulling gets images with the user's own credentials.
 type pulling struct {
 	puller func() *image.Puller
@@ -102,9 +96,9 @@ func (c *command) withImage(reference, dir string, read func(files fs.FS, root s
 	if err != nil {
 		return err
 	}
-	limits := catalogLimits
+	limits := image.CatalogLimits
 	if dir == "" {
-		limits = bundleLimits
+		limits = image.BundleLimits
 	}
 	return found.Read(dir, limits, func(files fs.FS) error {
 		if _, err := fs.Stat(files, "metadata"); dir == "" && err != nil {
@@ -162,7 +156,7 @@ func (c *command) pullBundle(reference string) (content *bundle.Bundle, err erro
 	if err != nil {
 		return nil, err
 	}
-	err = found.Read("/", bundleLimits, func(files fs.FS) (err error) {
+	err = found.Read("/", image.BundleLimits, func(files fs.FS) (err error) {
 		content, err = bundle.Read(files)
 		return err
 	})

@@ -67,23 +67,18 @@ func serveCommand() *cobra.Command {
 
 func manifestsCommand() *cobra.Command {
 	var values deploy.Values
+	var chart string
 	passed := serveFlags(&serve.Options{})
 	command := &cobra.Command{
 		Use: "manifests", Short: "Print everything that a cluster needs to run Davit", Args: cobra.NoArgs,
 		Example: "  davit manifests --crds | kubectl apply --server-side -f -\n" +
 			"  davit manifests --image registry.example.com/davit:1 | kubectl apply --server-side -f -",
 		RunE: func(command *cobra.Command, _ []string) error {
-			passed.VisitAll(func(flag *pflag.Flag) {
-				if flag.Changed {
-					// Lists and maps print in brackets, around the form that they parse.
-					value := flag.Value.String()
-					if kind := flag.Value.Type(); kind != "string" && strings.HasPrefix(kind, "string") {
-						value = value[1 : len(value)-1]
-					}
-					values.Args = append(values.Args, "--"+flag.Name+"="+value)
-				}
-			})
+			values.Args = changedFlags(passed)
 			values.GlobalCatalogNamespace, _ = passed.GetString("global-catalog-namespace")
+			if chart != "" {
+				return deploy.WriteChart(chart)
+			}
 			return deploy.Write(command.OutOrStdout(), values)
 		},
 	}
@@ -92,5 +87,21 @@ func manifestsCommand() *cobra.Command {
 	flags.StringVar(&values.Namespace, "namespace", deploy.DefaultNamespace, "the namespace to run Davit in")
 	flags.StringVar(&values.Image, "image", deploy.DefaultImage, "Davit's image")
 	flags.BoolVar(&values.CRDsOnly, "crds", false, "print the CRDs alone, which must be established before the rest is applied")
+	flags.StringVar(&chart, "chart", "", "write the Helm chart into this new directory instead; its values take the place of the other flags")
 	return command
+}
+
+// changedFlags are the arguments that set flags as they have been set.
+func changedFlags(flags *pflag.FlagSet) (args []string) {
+	flags.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed {
+			// Lists and maps print in brackets, around the form that they parse.
+			value := flag.Value.String()
+			if kind := flag.Value.Type(); kind != "string" && strings.HasPrefix(kind, "string") {
+				value = value[1 : len(value)-1]
+			}
+			args = append(args, "--"+flag.Name+"="+value)
+		}
+	})
+	return args
 }

@@ -19,8 +19,6 @@ const DefaultUnpackTimeout = 10 * time.Minute
 // keepBundle is long enough for a plan to be made and run from one fetch, and short enough to hold little.
 const keepBundle = 10 * time.Second
 
-var bundleLimits = image.Limits{Bytes: 256 << 20, Files: 10_000}
-
 // fetchKey includes the source, so that what one source's credentials fetched never reaches another's users.
 type fetchKey struct {
 	source    types.UID
@@ -136,7 +134,7 @@ func (l *Library) unpack(ctx context.Context, request Request) (*bundle.Bundle, 
 	}
 	defer found.Close()
 	var unpacked *bundle.Bundle
-	err = found.Read("/", bundleLimits, func(files fs.FS) error {
+	err = found.Read("/", image.BundleLimits, func(files fs.FS) error {
 		if unpacked, err = bundle.Read(files); err != nil {
 			return fmt.Errorf("reading %s: %w", request.Reference, err)
 		}

@@ -19,8 +19,6 @@ import (
 
 const catalogTimeout = 15 * time.Minute
 
-var catalogLimits = image.Limits{Bytes: 8 << 30, Files: 500_000}
-
 // reader reads one source, for as long as its spec stays the same.
 type reader struct {
 	*Library
@@ -99,7 +97,7 @@ func (r *reader) readImage(ctx context.Context) error {
 	}
 	var index *catalog.Index
 	if dir := cmp.Or(configsDir(r.source), labelled); dir != "" {
-		err = found.Read(dir, catalogLimits, func(files fs.FS) (err error) {
+		err = found.Read(dir, image.CatalogLimits, func(files fs.FS) (err error) {
 			index, err = catalog.FromFiles(files)
 			return err
 		})

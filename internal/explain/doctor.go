@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	appsv1 "k8s.io/api/apps/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -35,6 +36,8 @@ type Checkup struct {
 	// Silent says why Davit's own API does not answer, if so.
 	Silent   error
 	Catalogs []v1alpha1.CatalogSource
+	// OLM are the Deployments that have the labels of its controllers.
+	OLM []appsv1.Deployment
 	// Workloads are those of each operator.
 	Workloads map[*Operator][]Workload
 	// Recorded has the CSVs that Davit has a record of, and is nil if that is unknown.
@@ -61,6 +64,11 @@ func (c *Cluster) Examine(operators []*Operator, checkup Checkup) []Ailment {
 	if checkup.Silent != nil {
 		remedy := `look at the pod of Deployment davit, or install it: davit manifests --help`
 		found = append(found, Ailment{Stuck, "Davit", []Finding{{Cause: checkup.Silent.Error(), Remedy: remedy}}})
+	}
+	for _, deployment := range checkup.OLM {
+		if *deployment.Spec.Replicas > 0 && slices.ContainsFunc(deployment.Spec.Template.Spec.Containers, naming.RunsOLM) {
+			found.add(Stuck, "Deployment", &deployment, "it runs OLM, and Davit manages nothing meanwhile", "davit takeover")
+		}
 	}
 	for i := range checkup.Catalogs {
 		source := &checkup.Catalogs[i]

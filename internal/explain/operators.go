@@ -14,7 +14,7 @@ import (
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/naming"
-	"davit.dev/davit/internal/requirement"
+	"davit.dev/davit/internal/resolve"
 	"davit.dev/davit/internal/settings"
 	"davit.dev/davit/internal/tenancy"
 )
@@ -190,7 +190,7 @@ func (o *Operator) Needs(provider *Operator) bool {
 	if o == provider || o.CSV == nil || provider.CSV == nil || o.Namespace != provider.Namespace && !tenancy.MemberTargets(provider.CSV).All() {
 		return false
 	}
-	return requirement.Needs(o.traits, provider.traits)
+	return resolve.Needs(o.traits, provider.traits)
 }
 
 // Dependents are those of the operators that need this one.

@@ -20,6 +20,12 @@ type Limits struct {
 	Files int
 }
 
+// The limits of the two kinds of image, far above the largest that people publish.
+var (
+	CatalogLimits = Limits{Bytes: 8 << 30, Files: 500_000}
+	BundleLimits  = Limits{Bytes: 256 << 20, Files: 10_000}
+)
+
 // ErrNoFiles says that an image has nothing in the directory that was asked for.
 var ErrNoFiles = errors.New("has no files")
 

@@ -24,7 +24,7 @@ import (
 	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/render"
-	"davit.dev/davit/internal/requirement"
+	"davit.dev/davit/internal/resolve"
 )
 
 func bundleFindings(files fs.FS) []Finding {
@@ -39,7 +39,7 @@ func bundleFindings(files fs.FS) []Finding {
 		if i >= metadata.Dependencies {
 			at, field = in("properties.yaml"), fmt.Sprint("properties.", i-metadata.Dependencies)
 		}
-		if err := requirement.Malformed(property); err != nil {
+		if err := resolve.Malformed(property); err != nil {
 			l.fail(at, field, "the requirement is malformed: %w", err)
 		}
 	}

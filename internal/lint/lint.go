@@ -15,7 +15,6 @@ import (
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/catalog"
 	"davit.dev/davit/internal/manifest"
-	"davit.dev/davit/internal/requirement"
 	"davit.dev/davit/internal/resolve"
 )
 
@@ -111,7 +110,7 @@ func (l *linter) listedBundle(b *catalog.Bundle, at manifest.Place, malformed ma
 		}
 		key := property.Type + string(property.Value)
 		if _, known := malformed[key]; !known {
-			malformed[key] = requirement.Malformed(property)
+			malformed[key] = resolve.Malformed(property)
 		}
 		if err := malformed[key]; err != nil {
 			l.fail(at, "properties", "bundle %q has a malformed %s: %w", b.Name, property.Type, err)

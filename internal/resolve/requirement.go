@@ -22,6 +22,25 @@ type requirement struct {
 	api *bundle.API
 }
 
+// Malformed says why a requirement cannot be read, or is nil.
+func Malformed(required bundle.Property) error {
+	_, err := parseRequirement(required)
+	return err
+}
+
+// Needs reports whether the provider meets one of the dependent's requirements.
+func Needs(dependent, provider bundle.Traits) bool {
+	defer atLimit(func(error) {})
+	return slices.ContainsFunc(dependent.Properties, func(property bundle.Property) bool {
+		if !bundle.IsRequirement(property) {
+			return false
+		}
+		required, err := parseRequirement(property)
+		// A negated constraint is met by anything at all.
+		return err == nil && required.matches(&provider) && !required.matches(&bundle.Traits{})
+	})
+}
+
 func parseRequirement(property bundle.Property) (requirement, error) {
 	switch property.Type {
 	case bundle.TypeAPIRequired:

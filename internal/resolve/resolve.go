@@ -130,21 +130,26 @@ type limitError string
 
 func (e limitError) Error() string { return string(e) }
 
+// atLimit is deferred to catch a limitError.
+func atLimit(passed func(error)) {
+	cause := recover()
+	if limit, is := cause.(limitError); is {
+		passed(limit)
+	} else if cause != nil {
+		panic(cause)
+	}
+}
+
 var errTooHard = limitError("resolution is over the limit of " + TimeLimit.String())
 
 // Resolve solves a problem. A Want that cannot be met fails alone, and its CSV stays as it is.
 func Resolve(problem Problem) (result Result) {
-	defer func() {
-		cause := recover()
-		if limit, is := cause.(limitError); is {
-			result = Result{Outcomes: map[string]*Outcome{}}
-			for _, want := range problem.Wants {
-				result.Outcomes[want.Name] = &Outcome{Err: limit}
-			}
-		} else if cause != nil {
-			panic(cause)
+	defer atLimit(func(limit error) {
+		result = Result{Outcomes: map[string]*Outcome{}}
+		for _, want := range problem.Wants {
+			result.Outcomes[want.Name] = &Outcome{Err: limit}
 		}
-	}()
+	})
 	problem.Catalogs = slices.SortedFunc(slices.Values(problem.Catalogs), func(a, b *Catalog) int {
 		return cmp.Or(cmp.Compare(b.Priority, a.Priority), trueFirst(a.Namespace == problem.Namespace, b.Namespace == problem.Namespace),
 			cmp.Compare(a.Name, b.Name))
