@@ -28,6 +28,8 @@ type reader struct {
 	version string
 	// server is the connection to the catalog, if a server holds it.
 	server *connection
+	// serverSince is when the image was found to need a pod.
+	serverSince time.Time
 }
 
 // read updates the state if the content has changed.
@@ -52,7 +54,14 @@ func (r *reader) read(ctx context.Context) error {
 	if err := r.readImage(ctx); err != nil || r.state.Server == "" {
 		return err
 	}
-	return r.readServer(ctx, ServiceAddress(r.source))
+	if r.serverSince.IsZero() {
+		r.serverSince = time.Now()
+	}
+	err := r.readServer(ctx, ServiceAddress(r.source))
+	if err != nil && r.state.Index == nil && time.Since(r.serverSince) < render.CatalogStartup {
+		return ErrLoading
+	}
+	return err
 }
 
 // ServiceAddress is where a catalog's Service answers.

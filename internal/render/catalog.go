@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	appsv1 "k8s.io/api/apps/v1"
@@ -24,6 +25,9 @@ const (
 	FirstCatalogPort = 20000
 	LastCatalogPort  = 29999
 )
+
+// CatalogStartup is how long a catalog's own server may take to answer.
+const CatalogStartup = 150 * time.Second
 
 type source = v1alpha1.CatalogSource
 
@@ -123,7 +127,7 @@ func CatalogServer(s *source, image string, namespace *corev1.Namespace) *appsv1
 	container := &pod.Spec.Containers[0]
 	probe := corev1.ProbeHandler{GRPC: &corev1.GRPCAction{Port: registryapi.Port}}
 	container.Ports = []corev1.ContainerPort{{Name: "grpc", ContainerPort: registryapi.Port}}
-	container.StartupProbe = &corev1.Probe{ProbeHandler: probe, PeriodSeconds: 1, FailureThreshold: 150}
+	container.StartupProbe = &corev1.Probe{ProbeHandler: probe, PeriodSeconds: 1, FailureThreshold: int32(CatalogStartup.Seconds())}
 	container.ReadinessProbe = &corev1.Probe{ProbeHandler: probe, TimeoutSeconds: 5}
 	container.LivenessProbe = container.ReadinessProbe
 	if target := config.MemoryTarget; target != nil {

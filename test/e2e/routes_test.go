@@ -77,6 +77,11 @@ func TestAnImageWithItsOwnServerRunsAsAPodAndFollowsItsTag(test *testing.T) {
 	source := NewSource(t.Meta("catalog"), t.CatalogImage())
 	source.Spec.GrpcPodConfig = &olm.GrpcPodConfig{SecurityContextConfig: olm.Restricted, Tolerations: []corev1.Toleration{{Key: "catalogs", Operator: corev1.TolerationOpExists}}}
 	t.Create(source)
+	t.Until(source, func(g Gomega) {
+		g.Expect(source.Status.GRPCConnectionState).NotTo(BeNil())
+		t.Expect(source.Status.Message).To(BeEmpty(), "a pod that is starting is no failure")
+		g.Expect(source.Status.GRPCConnectionState.LastObservedState).To(Equal("READY"))
+	})
 	subscription := t.Subscribe(t.NS)
 	t.Shows(subscription, "Ready", "Running", "v1.0.0")
 	pods := List(t, &corev1.PodList{}, client.InNamespace(t.NS), client.MatchingLabels{"olm.catalogSource": "catalog", "olm.managed": "true"}).Items
