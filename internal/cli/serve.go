@@ -23,6 +23,7 @@ func serveFlags(options *serve.Options) *pflag.FlagSet {
 	flags.StringVar(&options.GlobalCatalogNamespace, "global-catalog-namespace", "", "the namespace whose catalogs every namespace sees (default: Davit's own)")
 	registryFlags(flags, &options.Registries)
 	flags.StringSliceVar(&options.ProtectedNamespaces, "protectedCopiedCSVNamespaces", nil, "namespaces that keep their copied CSVs when OLMConfig disables copying")
+	flags.BoolVar(&options.SlimCopies, "slim-copies", false, "leave icons, descriptions and examples out of copied CSVs")
 	flags.StringSliceVar(&options.Registries.Allowed, "allowed-registries", nil, "the only registries, or repository prefixes, that catalogs and bundles may come from")
 	flags.BoolVar(&options.NodeRouteOnly, "node-route-only", false, "pull every image through a pod, so that admission and the nodes' policy apply")
 	flags.Int64Var(&options.CacheMiB, "cache-size", 1024, "MiB of image layers to keep on disk")

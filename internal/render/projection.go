@@ -86,8 +86,8 @@ func withoutComponentLabels(labels map[string]string) map[string]string {
 	return labels
 }
 
-// Copy is a CSV as one of its target namespaces sees it.
-func Copy(original *v1alpha1.ClusterServiceVersion, namespace string) *v1alpha1.ClusterServiceVersion {
+// Copy is a CSV as one of its target namespaces sees it. A slim one lacks what only consoles show.
+func Copy(original *v1alpha1.ClusterServiceVersion, namespace string, slim bool) *v1alpha1.ClusterServiceVersion {
 	copied := original.DeepCopy()
 	copied.ObjectMeta = metav1.ObjectMeta{
 		Name: original.Name, Namespace: namespace, Annotations: copied.Annotations,
@@ -95,6 +95,10 @@ func Copy(original *v1alpha1.ClusterServiceVersion, namespace string) *v1alpha1.
 	}
 	delete(copied.Annotations, operatorsv1.OperatorGroupTargetsAnnotationKey)
 	delete(copied.Annotations, corev1.LastAppliedConfigAnnotation)
+	if slim {
+		copied.Spec.Icon, copied.Spec.Description = nil, ""
+		delete(copied.Annotations, "alm-examples")
+	}
 	copied.Status.Reason = v1alpha1.CSVReasonCopied
 	copied.Status.Message = "The operator is running in " + original.Namespace + " but is managing this namespace"
 	return copied

@@ -51,6 +51,8 @@ type Options struct {
 	RegistryHost string
 	// ProtectedNamespaces keep their copied CSVs when OLMConfig disables copying.
 	ProtectedNamespaces []string
+	// SlimCopies leaves icons, descriptions and examples out of copied CSVs.
+	SlimCopies bool
 	// MetricsAddress serves /metrics and /healthz, over TLS if a certificate is given.
 	MetricsAddress, TLSCert, TLSKey string
 	PackagesAddress                 string
@@ -94,7 +96,7 @@ func Run(ctx context.Context, options Options) error {
 		installplan.Register(mgr, cluster, library, m),
 		csv.Register(mgr, cluster, m),
 		operatorgroup.Register(mgr, cluster),
-		copiedcsv.Register(mgr, cluster, options.ProtectedNamespaces),
+		copiedcsv.Register(mgr, cluster, options.ProtectedNamespaces, options.SlimCopies),
 		operatorcondition.Register(mgr, cluster),
 		operator.Register(mgr, cluster),
 		packages.Register(mgr),

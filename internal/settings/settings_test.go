@@ -35,7 +35,7 @@ func TestAMalformedSettingIsNamedAndTheOthersAreRead(t *testing.T) {
 		{"version", "latest", "is not a version or a range"},
 		{"version", "", "is not a version or a range"},
 		{"version", strings.Repeat(">1 ", 200), "over the limit"},
-		{"verison", "1.0.0", "no such setting"},
+		{"pin", "1.0.0", "no such setting"},
 		{"hold", "yes", `neither "true" nor "false"`},
 		{"min-healthy", "-1s", "not a duration"},
 		{"patches", "deployment: app", "not a list"},

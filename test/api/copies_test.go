@@ -108,3 +108,18 @@ func TestOLMConfigDisablesTheCopiesOfAllNamespaceOperators(test *testing.T) {
 	t.Expect(t.Events(global)).NotTo(ContainElement(HavePrefix(warning)))
 	t.Reaches(global, olm.CSVPhaseSucceeded)
 }
+
+func TestSlimCopiesLackWhatOnlyConsolesShow(test *testing.T) {
+	t := alone(test)
+	options := plane.Davit
+	options.SlimCopies = true
+	restartDavit(t, options)
+	target := t.In(t.Namespace(nil))
+	t.Group(target.NS)
+	csv := t.Install("1.0.0", Deploys(), func(csv *CSV) {
+		csv.Annotations, csv.Spec.Description, csv.Spec.Icon = map[string]string{"alm-examples": "[]"}, "long", []olm.Icon{{Data: "AAAA", MediaType: "image/png"}}
+	})
+	copied := Await(t, &CSV{ObjectMeta: target.Meta(csv.Name)})
+	t.Expect(copied.Annotations).NotTo(HaveKey("alm-examples"))
+	t.Expect(copied.Spec).To(And(HaveField("Description", ""), HaveField("Icon", BeEmpty()), HaveField("DisplayName", csv.Spec.DisplayName)))
+}

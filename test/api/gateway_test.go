@@ -56,9 +56,7 @@ func restartDavit(t *T, options serve.Options) {
 	stopDavit()
 	startDavit(options)
 	t.Cleanup(func() {
-		if runningWith.Kubeconfig != plane.Davit.Kubeconfig {
-			stopDavit()
-			startDavit(plane.Davit)
-		}
+		stopDavit()
+		startDavit(plane.Davit)
 	})
 }

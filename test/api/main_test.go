@@ -36,10 +36,9 @@ const (
 var (
 	davitLog = flag.String("davit-log", os.DevNull, "write Davit's log to this file")
 
-	plane       *controlplane.ControlPlane
-	auditLog    string
-	stopDavit   func()
-	runningWith serve.Options
+	plane     *controlplane.ControlPlane
+	auditLog  string
+	stopDavit func()
 )
 
 func TestMain(m *testing.M) {
@@ -109,7 +108,7 @@ func startDavit(options serve.Options) {
 			log.Fatal(errors.Join(err, plane.Stop()))
 		}
 	}()
-	runningWith, stopDavit = options, func() { cancel(); <-done }
+	stopDavit = func() { cancel(); <-done }
 }
 
 // alone begins a test that changes something for the whole cluster.

@@ -123,14 +123,9 @@ func TestMetricsOverTLSAreForAuthorizedClientsAlone(test *testing.T) {
 	t.Must(err)
 	plain, dir := plane.Davit, t.TempDir()
 	t.Must(errors.Join(os.WriteFile(dir+"/cert", serving.Cert, 0o600), os.WriteFile(dir+"/key", serving.Key, 0o600)))
-	restart := func(certificate, key string) {
-		stopDavit()
-		options := plain
-		options.TLSCert, options.TLSKey = certificate, key
-		startDavit(options)
-	}
-	restart(dir+"/cert", dir+"/key")
-	defer restart("", "")
+	options := plain
+	options.TLSCert, options.TLSKey = dir+"/cert", dir+"/key"
+	restartDavit(t, options)
 
 	account, token := &corev1.ServiceAccount{ObjectMeta: t.Meta(Account)}, &authenticationv1.TokenRequest{}
 	t.Create(account)

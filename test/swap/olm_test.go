@@ -87,7 +87,7 @@ func TestDavitTakesOverFromOLMAndGivesTheClusterBack(test *testing.T) {
 	t.Expect(Footprint(t).SymmetricDifference(before)).To(BeEmpty())
 	Approve(t, Undone)
 	t.In(Undone).Succeeds(Undone + ".v2.0.0")
-	t.Expect(t.In(Multi).Succeeds(Multi + ".v1.0.0").Status.Phase).To(Equal(olm.CSVPhaseSucceeded), "the pin holds under OLM")
+	t.Expect(t.In(Multi).Succeeds(Multi+".v1.0.0").Status.Phase).To(Equal(olm.CSVPhaseSucceeded), "the pin holds under OLM")
 }
 
 // publishAll returns Davit's image.

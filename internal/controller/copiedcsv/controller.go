@@ -26,6 +26,7 @@ type controller struct {
 	*kube.Cluster
 	// protected namespaces keep their copies when copying is disabled.
 	protected []string
+	slim      bool
 	// copies is keyed by the copy, and config has one key.
 	copies, config kube.Loop
 	// written maps a copy's key to its last known content, and digests an original's UID to its current content.
@@ -35,8 +36,8 @@ type controller struct {
 }
 
 // Register adds the controller to a manager.
-func Register(mgr manager.Manager, cluster *kube.Cluster, protected []string) error {
-	c := &controller{Cluster: cluster, protected: protected, copies: kube.Loop{Name: "copiedcsv", Workers: 6}, config: kube.Loop{Name: "olmconfig", Workers: 1}}
+func Register(mgr manager.Manager, cluster *kube.Cluster, protected []string, slim bool) error {
+	c := &controller{Cluster: cluster, protected: protected, slim: slim, copies: kube.Loop{Name: "copiedcsv", Workers: 6}, config: kube.Loop{Name: "olmconfig", Workers: 1}}
 	if err := errors.Join(c.copies.Register(mgr, &c.Managing, c.reconcile), c.config.Register(mgr, &c.Managing, c.reportConfig)); err != nil {
 		return err
 	}

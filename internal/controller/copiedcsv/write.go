@@ -27,7 +27,7 @@ func (c *controller) wanted(original *kube.CSV) digest {
 	known, _ := c.digests.Load(original.UID)
 	wanted, _ := known.(digest)
 	if wanted.version != original.ResourceVersion {
-		wanted = digestOf(render.Copy(original, ""))
+		wanted = digestOf(render.Copy(original, "", c.slim))
 		wanted.version = original.ResourceVersion
 		c.digests.Store(original.UID, wanted)
 	}
@@ -47,7 +47,7 @@ func (c *controller) write(ctx context.Context, original *kube.CSV, key kube.Key
 	}
 	want := c.wanted(original)
 	if have.content != want.content || have.status != want.status {
-		copied := render.Copy(original, key.Namespace)
+		copied := render.Copy(original, key.Namespace, c.slim)
 		status := copied.Status.DeepCopy()
 		var err error
 		switch {
