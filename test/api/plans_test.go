@@ -13,6 +13,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/naming"
 	. "davit.dev/davit/test/harness"
@@ -163,6 +164,16 @@ func TestAConfigMapCatalogInstalls(test *testing.T) {
 	t.Shows(subscription, "Ready", "Running", name(t, "1.0.0"))
 	t.Edit(content, func() { content.Data = data("2.0.0", first, t.CSV("2.0.0", Owns(t.CRD()), Replaces(first.Name))) })
 	t.Shows(subscription, "Ready", "Running", name(t, "2.0.0"))
+
+	source := Get(t, &olm.CatalogSource{ObjectMeta: t.Meta("catalog")})
+	t.Must(t.Client.Delete(t.Ctx, source, client.PropagationPolicy(metav1.DeletePropagationOrphan)))
+	t.Gone(source)
+	t.Consistently(func() bool { return t.Exists(content) }).Should(BeTrue())
+	source = &olm.CatalogSource{ObjectMeta: t.Meta("again"), Spec: source.Spec}
+	t.Create(source)
+	t.Until(source, func(g Gomega) { g.Expect(source.Status.ConfigMapResource).NotTo(BeNil()) })
+	t.Delete(source)
+	t.Gone(content)
 }
 
 func TestPackageManifestsShowANamespacesCatalogs(test *testing.T) {

@@ -26,19 +26,22 @@ import (
 
 type controller struct {
 	*kube.Cluster
-	library *content.Library
-	loop    kube.Loop
+	library          *content.Library
+	loop, configMaps kube.Loop
+	// lateOwners maps a ConfigMap to the UID of its deleted catalog.
+	lateOwners sync.Map
 	// assigning keeps two catalogs from taking one port.
 	assigning sync.Mutex
 }
 
 // Register adds the controller to a manager.
 func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Library) error {
-	c := &controller{Cluster: cluster, library: library, loop: kube.Loop{Name: "catalogsource", Workers: 2}}
+	c := &controller{Cluster: cluster, library: library, loop: kube.Loop{Name: "catalogsource", Workers: 2}, configMaps: kube.Loop{Name: "catalog-configmaps"}}
 	c.Catalogs.Untyped().OnEach(c.loop.WakeFor)
 	library.OnChange(c.loop.Wake)
 	c.watchServing()
-	return c.loop.Register(mgr, &c.Managing, c.reconcile)
+	c.watchConfigMapOwners()
+	return errors.Join(c.loop.Register(mgr, &c.Managing, c.reconcile), c.configMaps.Register(mgr, &c.Managing, c.collectConfigMap))
 }
 
 func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
@@ -59,11 +62,7 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 		return nil // Davit has restarted, and what it last reported is still the best guess.
 	}
 	if held := state.ConfigMap; held != nil && state.Err == nil && !naming.References(held, source.UID) {
-		// That write makes the library read the ConfigMap again, which wakes this source.
-		_, err := kube.Change(ctx, c.Cluster, held, func(m *kube.Metadata) {
-			m.OwnerReferences = append(m.OwnerReferences, naming.Reference(v1alpha1.CatalogSourceCRDAPIVersion, v1alpha1.CatalogSourceKind, source))
-		})
-		return err
+		return c.ownConfigMap(ctx, source, held)
 	}
 	status := report(source, state, time.Now())
 	if status.Conditions = conditions; unserved != nil && status.Message == "" {
