@@ -134,8 +134,11 @@ func prepare(c *kube.Cluster, object client.Object, live *unstructured.Unstructu
 	}
 	dropNulls(desired.Object)
 	references, labels := desired.GetOwnerReferences(), desired.GetLabels()
-	stamp := naming.FNV(string(naming.JSON(withoutSharedMetadata(desired))))
-	desired.SetAnnotations(naming.Merge(desired.GetAnnotations(), map[string]string{Stamp: stamp}))
+	// A CRD needs none: each version that installs it adds an annotation of its own, and so writes it.
+	if desired.GroupVersionKind() != kube.CRDKind {
+		stamp := naming.FNV(string(naming.JSON(withoutSharedMetadata(desired))))
+		desired.SetAnnotations(naming.Merge(desired.GetAnnotations(), map[string]string{Stamp: stamp}))
+	}
 	if live != nil {
 		desired.SetLabels(naming.Merge(naming.ComponentLabels(live), labels))
 		desired.SetOwnerReferences(joinReferences(live.GetOwnerReferences(), references))
