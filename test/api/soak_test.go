@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -148,7 +149,13 @@ func TestASoakOfChangesAndFaultsLosesAndLeavesNothing(test *testing.T) {
 			registryDownUntil.Store(time.Now().Add(min(*soakFor/4, 15*time.Second)).UnixNano())
 		}
 	}
-	faults := []func(){breakRegistry(false), breakRegistry(true), func() { t.Must(os.RemoveAll(options.CacheDir)) }, func() { t.Must(plane.RestartAPIServer()) }}
+	// Davit writes there meanwhile, and makes the directory only when it has something to keep.
+	wipe := func() {
+		if err := os.Rename(options.CacheDir, filepath.Join(t.TempDir(), "wiped")); !os.IsNotExist(err) {
+			t.Must(err)
+		}
+	}
+	faults := []func(){breakRegistry(false), breakRegistry(true), wipe, func() { t.Must(plane.RestartAPIServer()) }}
 	// Cut off first, it can neither finish a write nor give up its lease.
 	kill := func() {
 		dead.Store(true)
