@@ -85,6 +85,7 @@ func TestAllNamespacesAndClusterScopedObjects(test *testing.T) {
 blacklist: [{version: v1, kind: Secret}]`, `- k8s:
     definition:
     - {apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: "{{ target }}-{{ me }}"}}
+    - {apiVersion: v1, kind: Event, metadata: {name: "{{ me }}", namespace: "{{ target }}"}, involvedObject: {namespace: "{{ target }}"}}
     - {apiVersion: v1, kind: Secret, metadata: {name: "{{ me }}", namespace: "{{ target }}"}}`)
 	o.grant("", everything)
 	o.env = append(o.env, "WATCH_NAMESPACE=")
@@ -96,7 +97,7 @@ blacklist: [{version: v1, kind: Secret}]`, `- k8s:
 
 	blacklisted := Get(o.T, &corev1.Secret{ObjectMeta: o.Meta("w")})
 	o.Expect(blacklisted.OwnerReferences).To(HaveLen(1))
-	o.Delete(blacklisted)
+	o.Delete(blacklisted, &corev1.Event{ObjectMeta: o.Meta("w")})
 
 	o.logs("Waiting for the API server to serve this kind")
 	o.define("Global", extensionsv1.ClusterScoped)

@@ -119,7 +119,9 @@ func (c *Controller) Follow(ctx context.Context, resource cache.Resource, namesp
 		return nil
 	}
 	unwanted := !resource.Namespaced && c.resource.Namespaced && !c.Watch.WatchClusterScopedResources
-	if unwanted || slices.Contains(c.Watch.Blacklist, resource.GroupVersionKind()) {
+	// A play that counts up its Event in each run would never rest.
+	kind := resource.GroupVersionKind()
+	if unwanted || slices.Contains(c.Watch.Blacklist, kind) || kind.Kind == "Event" && (kind.Group == "" || kind.Group == "events.k8s.io") {
 		return nil
 	}
 	stream := c.Cache.Stream(resource, namespace)
