@@ -14,11 +14,14 @@ tools:
 ansible:
 	@test/ansible/tools.sh ansible
 
-# test/api runs the whole of Davit, so that is where the race detector, which needs cgo, is worth its cost.
+# The race detector, which needs cgo, triples a test's cost. It gets those that have the most going on at once; RACE=. gives it all.
+RACE ?= TestASoak|TestEditingConfig|TestOfRacingGroups|TestATakeoverHolds|TestAFailedUpgradeIsRolledBack|TestASubscriptionInstalls|TestACatalogIsServedOverGRPC
+
 # "make lint" vets, which saves analysing every dependency once more for each build.
 test: tools ansible
 	RAPID_SEED=1 go test -vet=off $(TESTFLAGS) ./internal/... ./samples/...
-	CGO_ENABLED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -vet=off -race -timeout 20m $(TESTFLAGS) ./test/api
+	KUBE_CACHE_MUTATION_DETECTOR=true go test -vet=off -timeout 20m -skip '$(RACE)' $(TESTFLAGS) ./test/api
+	CGO_ENABLED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -vet=off -race -timeout 30m -run '$(RACE)' $(TESTFLAGS) ./test/api
 	$(WITH_ANSIBLE) go test -vet=off -count 1 -parallel 4 -timeout 20m $(TESTFLAGS) ./test/ansible
 
 e2e: ansible

@@ -39,7 +39,7 @@ func TestACopyMirrorsItsOriginalAndEditsAreReverted(test *testing.T) {
 		g.Expect(len(copied.Finalizers) + len(copied.OwnerReferences)).To(BeZero())
 	}
 	t.Until(copied, mirrors)
-	atRest(later)
+	atRest(later, t.NS)
 	t.Expect(slices.DeleteFunc(writes(later), func(write string) bool { return !strings.HasSuffix(write, csv.Name) })).To(HaveLen(2))
 	t.Expect(t.Exists(app(later)) || t.Exists(&operatorsv2.OperatorCondition{ObjectMeta: later.Meta(csv.Name)})).To(BeFalse())
 

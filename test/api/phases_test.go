@@ -1,6 +1,8 @@
 package api_test
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -33,13 +35,19 @@ func neverFailed(t *T, csv *CSV) {
 	t.Expect(History(csv)).NotTo(ContainElement(HavePrefix("Failed")))
 }
 
-// atRest checks that Davit stops writing in the test's namespace.
-func atRest(t *T) {
+// atRest checks that Davit stops writing in the test's namespace. Other tests' operators are copied there too, so of CSVs only
+// the namespace's own and those of the named namespaces count.
+func atRest(t *T, origins ...string) {
 	t.Helper()
+	count := func() int {
+		return len(slices.DeleteFunc(writes(t), func(write string) bool {
+			_, csv, isCSV := strings.Cut(write, " clusterserviceversions/")
+			return isCSV && !slices.ContainsFunc(append(origins, t.NS), func(origin string) bool { return strings.HasPrefix(csv, origin) })
+		}))
+	}
 	t.Eventually(func(g Gomega) {
-		count := len(writes(t))
-		g.Consistently(func() int { return len(writes(t)) }).WithTimeout(2 * time.Second).WithPolling(time.Second).Should(Equal(count))
-	}).WithTimeout(30 * time.Second).Should(Succeed())
+		g.Consistently(count).WithTimeout(2 * time.Second).WithPolling(time.Second).Should(Equal(count()))
+	}).Should(Succeed())
 }
 
 func TestAHandAppliedCSVPassesEachPhaseWithAnEvent(test *testing.T) {

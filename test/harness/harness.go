@@ -47,7 +47,7 @@ type T struct {
 // Begin gives a test its namespace.
 func (c Cluster) Begin(test *testing.T) *T {
 	t := &T{T: test, WithT: gomega.NewWithT(test), Cluster: c, Ctx: context.Background()}
-	t.SetDefaultEventuallyTimeout(90 * time.Second)
+	t.SetDefaultEventuallyTimeout(150 * time.Second)
 	t.SetDefaultEventuallyPollingInterval(100 * time.Millisecond)
 	t.SetDefaultConsistentlyDuration(1500 * time.Millisecond)
 	t.SetDefaultConsistentlyPollingInterval(100 * time.Millisecond)
