@@ -15,6 +15,11 @@ import (
 
 // ownConfigMap makes a catalog's ConfigMap go with it. That write makes the library read the ConfigMap again, which wakes the source.
 func (c *controller) ownConfigMap(ctx context.Context, source *content.Source, held *kube.Metadata) error {
+	// A deletion that orphans the ConfigMap takes the reference away, perhaps before the store shows that deletion.
+	live := c.Reference(source)
+	if err := c.Reader.Get(ctx, client.ObjectKeyFromObject(source), live); err != nil || live.UID != source.UID || live.DeletionTimestamp != nil {
+		return client.IgnoreNotFound(err)
+	}
 	_, err := kube.Change(ctx, c.Cluster, held, func(m *kube.Metadata) {
 		m.OwnerReferences = append(m.OwnerReferences, naming.Reference(v1alpha1.CatalogSourceCRDAPIVersion, v1alpha1.CatalogSourceKind, source))
 	})
