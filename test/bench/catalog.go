@@ -65,7 +65,7 @@ func (b *bench) publish(ctx context.Context, image string) error {
 	listing := publish.Listing{Repository: "registry.example/" + b.run}
 	for i := range b.packages {
 		for version := range versions {
-			installed := i < repeats && version == versions-1 || i == repeats && version >= versions-1-upgradeHops
+			installed := i < installedPackages && version == versions-1 || i == repeats && version >= versions-1-upgradeHops
 			files := b.bundle(i, version, installed)
 			reference, err := listing.Add(files)
 			if err == nil && installed {

@@ -32,6 +32,7 @@ type bench struct {
 	base, globalNamespace string
 	packages              int
 	catalogOnly           bool
+	rest                  time.Duration
 	// run makes this run's names its own.
 	run string
 	// created is deleted at the end.
@@ -49,6 +50,7 @@ func main() {
 	flag.StringVar(&b.auditLog, "audit-log", os.Getenv("AUDIT_LOG"), "the API server's audit log, to count requests in")
 	flag.IntVar(&b.packages, "packages", 400, "the number of packages in the catalog")
 	flag.BoolVar(&b.catalogOnly, "catalog-only", false, "time the catalog workload alone")
+	flag.DurationVar(&b.rest, "rest", 6*time.Minute, "how long the manager is watched at rest")
 	flag.Parse()
 	log.SetFlags(0)
 	runtimelog.SetLogger(logr.Discard())
@@ -77,23 +79,35 @@ func (b *bench) measure(ctx context.Context) (err error) {
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	defer table.Flush()
-	fmt.Fprintln(table, "WORKLOAD\tTIME\tREQUESTS\tWRITES")
+	fmt.Fprintln(table, "WORKLOAD\tTIME\tREQUESTS\tWRITES\tCPU\tRESIDENT\tANONYMOUS")
 	for _, workload := range []struct {
 		name string
 		run  func(context.Context) (string, error)
-	}{{"floor", b.floor}, {"catalog", b.catalog}, {"install", b.install}, {"upgrade", b.upgrade}} {
+		// before is not measured.
+		before func(context.Context) error
+	}{
+		{"floor", b.floor, nil}, {"catalog", b.catalog, nil}, {"install", b.install, nil}, {"upgrade", b.upgrade, nil},
+		{"fleet", b.fleet, nil}, {"tenants", b.tenants, b.installCopied}, {"idle", b.idle, b.settle},
+	} {
 		if b.catalogOnly && workload.name != "catalog" {
 			continue
 		}
 		log.Print("Timing ", workload.name)
+		if workload.before != nil {
+			if err := workload.before(ctx); err != nil {
+				return fmt.Errorf("before %s: %w", workload.name, err)
+			}
+		}
 		time.Sleep(pause) // Lets the disk and the cluster come to rest.
 		b.requests()
+		cpuBefore, _, _ := usage()
 		result, err := workload.run(ctx)
 		if err != nil {
 			return fmt.Errorf("%s: %w", workload.name, err)
 		}
 		time.Sleep(pause) // What a manager does after reporting success counts too.
-		fmt.Fprintf(table, "%s\t%s\t%s\n", workload.name, result, b.requests())
+		cpu, resident, anonymous := usage()
+		fmt.Fprintf(table, "%s\t%s\t%s\t%.2f s\t%.0f MiB\t%.0f MiB\n", workload.name, result, b.requests(), (cpu - cpuBefore).Seconds(), resident, anonymous)
 	}
 	return nil
 }

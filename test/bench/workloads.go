@@ -117,20 +117,34 @@ func (b *bench) upgrade(ctx context.Context) (string, error) {
 
 // subscribe times a package, in a namespace of its own, until its head has succeeded.
 func (b *bench) subscribe(ctx context.Context, pkg int, startingCSV string) (time.Duration, error) {
-	namespace, err := b.namespace(ctx, fmt.Sprint(pkg))
+	run, err := b.prepare(ctx, pkg, startingCSV, false)
 	if err != nil {
 		return 0, err
 	}
+	return run()
+}
+
+// prepare makes a package's namespace and group, and returns the part that is timed.
+func (b *bench) prepare(ctx context.Context, pkg int, startingCSV string, allNamespaces bool) (func() (time.Duration, error), error) {
+	namespace, err := b.namespace(ctx, fmt.Sprint(pkg))
+	if err != nil {
+		return nil, err
+	}
 	meta := metav1.ObjectMeta{Namespace: namespace, Name: "bench"}
-	group := &operatorsv1.OperatorGroup{ObjectMeta: meta, Spec: operatorsv1.OperatorGroupSpec{TargetNamespaces: []string{namespace}}}
+	group := &operatorsv1.OperatorGroup{ObjectMeta: meta}
+	if !allNamespaces {
+		group.Spec.TargetNamespaces = []string{namespace}
+	}
 	if _, err := timed(ctx, b, group, &operatorsv1.OperatorGroupList{}, func(g *operatorsv1.OperatorGroup) bool { return len(g.Status.Namespaces) > 0 }); err != nil {
-		return 0, err
+		return nil, err
 	}
 	subscription := &v1alpha1.Subscription{ObjectMeta: meta, Spec: &v1alpha1.SubscriptionSpec{
 		CatalogSource: b.run, CatalogSourceNamespace: b.globalNamespace, Package: b.packageName(pkg), Channel: publish.Channel, StartingCSV: startingCSV,
 	}}
 	b.created = append(b.created, harness.NewCRD(b.packageName(pkg)+".example.com", nil))
-	return timed(ctx, b, subscription, &v1alpha1.ClusterServiceVersionList{}, func(csv *v1alpha1.ClusterServiceVersion) bool {
-		return csv.Name == b.csvName(pkg, versions-1) && csv.Status.Phase == v1alpha1.CSVPhaseSucceeded
-	})
+	return func() (time.Duration, error) {
+		return timed(ctx, b, subscription, &v1alpha1.ClusterServiceVersionList{}, func(csv *v1alpha1.ClusterServiceVersion) bool {
+			return csv.Name == b.csvName(pkg, versions-1) && csv.Status.Phase == v1alpha1.CSVPhaseSucceeded
+		})
+	}, nil
 }
