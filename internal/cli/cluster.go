@@ -18,7 +18,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
@@ -127,11 +126,6 @@ func (c *command) get(namespace, name string, into client.Object) error {
 	return c.client.Get(c.ctx, client.ObjectKey{Namespace: namespace, Name: name}, into)
 }
 
-func matching(selector string) client.ListOption {
-	parsed, _ := labels.Parse(selector) // All are constants.
-	return client.MatchingLabelsSelector{Selector: parsed}
-}
-
 // read returns as much as it could even with an error. The empty namespace is all.
 func (c *command) read(namespace string) (*explain.Cluster, error) {
 	var subscriptions v1alpha1.SubscriptionList
@@ -140,7 +134,9 @@ func (c *command) read(namespace string) (*explain.Cluster, error) {
 	var groups operatorsv1.OperatorGroupList
 	var requests errgroup.Group
 	for list, selector := range map[client.ObjectList]string{&subscriptions: "", &csvs: "!" + naming.CopiedFrom, &plans: "", &groups: ""} {
-		requests.Go(func() error { return c.client.List(c.ctx, list, client.InNamespace(namespace), matching(selector)) })
+		requests.Go(func() error {
+			return c.client.List(c.ctx, list, client.InNamespace(namespace), kube.Selector(selector))
+		})
 	}
 	err := requests.Wait()
 	return &explain.Cluster{Subscriptions: subscriptions.Items, CSVs: csvs.Items, Plans: plans.Items, Groups: groups.Items}, err

@@ -75,7 +75,7 @@ func (c *command) examine(namespace string) ([]explain.Ailment, error) {
 	requests.SetLimit(parallelRequests)
 	requests.Go(func() error { return c.client.List(c.ctx, &catalogs, client.InNamespace(namespace)) })
 	if namespace == metav1.NamespaceAll {
-		requests.Go(func() error { return c.client.List(c.ctx, &controllers, matching(naming.OLMControllers)) })
+		requests.Go(func() error { return c.client.List(c.ctx, &controllers, kube.Selector(naming.OLMControllers)) })
 		requests.Go(func() (err error) { checkup.Recorded, err = c.recorded(); return err })
 	}
 	operators := cluster.Operators()
@@ -98,7 +98,7 @@ func (c *command) examine(namespace string) ([]explain.Ailment, error) {
 
 func (c *command) recorded() (sets.Set[types.UID], error) {
 	var stored corev1.ConfigMapList
-	if err := c.client.List(c.ctx, &stored, matching(kube.RecordLabel+"=install")); apierrors.IsForbidden(err) {
+	if err := c.client.List(c.ctx, &stored, kube.Selector(kube.RecordLabel+"=install")); apierrors.IsForbidden(err) {
 		c.progress.linef("Warning: you may not read Davit's records, so they are not checked.")
 		return nil, nil
 	} else if err != nil {
@@ -130,7 +130,10 @@ func (c *command) parts() ([]metav1.PartialObjectMetadata, error) {
 	found := make([][]metav1.PartialObjectMetadata, len(kinds))
 	var requests errgroup.Group
 	for i, wanted := range kinds {
-		requests.Go(func() (err error) { found[i], err = c.listMetadata(wanted.kind, matching(wanted.selector)); return err })
+		requests.Go(func() (err error) {
+			found[i], err = c.listMetadata(wanted.kind, kube.Selector(wanted.selector))
+			return err
+		})
 	}
 	err := requests.Wait()
 	return slices.Concat(found...), err

@@ -17,6 +17,7 @@ import (
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/explain"
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/review"
 )
@@ -168,11 +169,8 @@ func (r *removal) write(out *console) {
 			line = fmt.Sprintf("%s of CRD %s, which itself stays, as others use it", count(len(data.Own), "custom resource"), data.CRD)
 		}
 		out.linef("  %s", line)
-		for _, name := range data.Names[:min(len(data.Names), maxNamed)] {
+		for _, name := range naming.Abridge(data.Names, maxNamed, "and ") {
 			out.linef("    %s", name)
-		}
-		if len(data.Names) > maxNamed {
-			out.linef("    and %d more", len(data.Names)-maxNamed)
 		}
 	}
 	if len(r.Dependents) > 0 {

@@ -7,6 +7,8 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/labels"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/naming"
 )
@@ -117,3 +119,9 @@ func (c *Cluster) Group(namespace string) (*operatorsv1.OperatorGroup, error) {
 
 // Config returns OLMConfig "cluster", or nil.
 func (c *Cluster) Config() *operatorsv1.OLMConfig { return c.Configs.Get("", "cluster") }
+
+// Selector makes a list option of a label selector that is a constant.
+func Selector(selector string) client.ListOption {
+	parsed, _ := labels.Parse(selector)
+	return client.MatchingLabelsSelector{Selector: parsed}
+}

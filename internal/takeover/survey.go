@@ -19,7 +19,6 @@ import (
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -109,14 +108,9 @@ func listIfServed(ctx context.Context, c client.Client, kind schema.GroupVersion
 	return nil, nil
 }
 
-func selecting(selector string) client.ListOption {
-	parsed, _ := labels.Parse(selector) // All are constants.
-	return client.MatchingLabelsSelector{Selector: parsed}
-}
-
 func (s *Survey) findOLM(ctx context.Context, c client.Client) error {
 	var deployments appsv1.DeploymentList
-	if err := c.List(ctx, &deployments, selecting(naming.OLMControllers)); err != nil {
+	if err := c.List(ctx, &deployments, kube.Selector(naming.OLMControllers)); err != nil {
 		return err
 	}
 	for i, deployment := range deployments.Items {
@@ -142,7 +136,7 @@ func (s *Survey) readOperators(ctx context.Context, c client.Client) error {
 	var plans v1alpha1.InstallPlanList
 	var catalogs v1alpha1.CatalogSourceList
 	var groups operatorsv1.OperatorGroupList
-	err := cmp.Or(c.List(ctx, &subscriptions), c.List(ctx, &csvs, selecting("!"+naming.CopiedFrom)), c.List(ctx, &plans), c.List(ctx, &catalogs), c.List(ctx, &groups))
+	err := cmp.Or(c.List(ctx, &subscriptions), c.List(ctx, &csvs, kube.Selector("!"+naming.CopiedFrom)), c.List(ctx, &plans), c.List(ctx, &catalogs), c.List(ctx, &groups))
 	s.Subscriptions = slices.DeleteFunc(subscriptions.Items, func(subscription v1alpha1.Subscription) bool { return subscription.Spec == nil })
 	s.Plans, s.Catalogs, s.Groups, s.CSVs, s.PackageServer = plans.Items, catalogs.Items, groups.Items, nil, nil
 	for i, csv := range csvs.Items {

@@ -112,7 +112,7 @@ func (s *Swap) stopOLM(ctx context.Context) error {
 	}
 	return s.Poll(func() (bool, error) {
 		var pods corev1.PodList
-		err := s.Client.List(ctx, &pods, client.InNamespace(s.Namespace), selecting(naming.OLMControllers))
+		err := s.Client.List(ctx, &pods, client.InNamespace(s.Namespace), kube.Selector(naming.OLMControllers))
 		return err == nil && !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return naming.LiveOLMPod(&pod) }), err
 	})
 }
@@ -164,7 +164,7 @@ func (s *Swap) removeOLM(ctx context.Context) error {
 	var pods corev1.PodList
 	var jobs batchv1.JobList
 	managed := naming.Managed + "=true"
-	if err := errors.Join(s.Client.List(ctx, &pods, selecting(naming.CatalogLabel)), s.Client.List(ctx, &jobs, selecting(managed+",operatorframework.io/bundle-unpack-ref"))); err != nil {
+	if err := errors.Join(s.Client.List(ctx, &pods, kube.Selector(naming.CatalogLabel)), s.Client.List(ctx, &jobs, kube.Selector(managed+",operatorframework.io/bundle-unpack-ref"))); err != nil {
 		return err
 	}
 	var gone []client.Object

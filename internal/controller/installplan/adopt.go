@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -44,6 +45,7 @@ func (c *controller) adopt(ctx context.Context, csv *kube.CSV, group *operatorsv
 		return err
 	}
 	adopted.Image = found.Image
+	allKnown := sync.OnceValue(c.allAccountedFor)
 	for _, shipped := range objects[1:] {
 		object, tie, err := r.prepare(shippedBy(csv, shipped))
 		if err != nil {
@@ -57,7 +59,7 @@ func (c *controller) adopt(ctx context.Context, csv *kube.CSV, group *operatorsv
 		}
 		if adopted.Objects = append(adopted.Objects, c.Reference(object)); tie == byClaim {
 			adopted.Claims = append(adopted.Claims, c.Reference(object))
-			if err := apply.Adopt(ctx, c.Cluster, csv, live, c.allAccountedFor()); err != nil {
+			if err := apply.Adopt(ctx, c.Cluster, csv, live, allKnown()); err != nil {
 				return err
 			}
 		}
