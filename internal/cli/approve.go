@@ -8,16 +8,14 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/retry"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/explain"
 )
 
 // advance follows an operator to rest, approving each plan on the way that it is told to.
-// A plan that comes back has found values that it would drop, and is never approved twice in one go.
-func (c *command) advance(o *explain.Operator, agree func(*explain.Operator) (bool, error)) (_ *explain.Operator, err error) {
-	for approved := types.UID(""); ; approved = o.Plan.UID {
+// An approved plan that comes back has found values that it would drop, and is never approved twice in one go.
+func (c *command) advance(o *explain.Operator, approved types.UID, agree func(*explain.Operator) (bool, error)) (_ *explain.Operator, err error) {
+	for ; ; approved = o.Plan.UID {
 		if o, err = c.follow(o, false, func(o *explain.Operator) bool { return atRest(o) || awaitsApproval(o) }); err != nil || !awaitsApproval(o) {
 			return o, err
 		}
@@ -51,17 +49,13 @@ func refuseLoss(o *explain.Operator) error {
 // approve holds only for the plan as it was seen, with no warning added since.
 func (c *command) approve(seen *v1alpha1.InstallPlan) error {
 	c.progress.linef("Approving InstallPlan %s for %s.", seen.Name, strings.Join(seen.Spec.ClusterServiceVersionNames, ", "))
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		current := &v1alpha1.InstallPlan{}
-		if err := c.get(seen.Namespace, seen.Name, current); err != nil {
-			return err
-		}
+	current := seen.DeepCopy()
+	return c.cluster.Edit(current, func() error {
 		if current.UID != seen.UID || current.Status.Message != seen.Status.Message {
 			return fmt.Errorf("InstallPlan %s has changed meanwhile, and is not approved", seen.Name)
 		}
-		unapproved := current.DeepCopy()
 		current.Spec.Approved = true
-		return c.client.Patch(c.ctx, current, client.MergeFromWithOptions(unapproved, client.MergeFromWithOptimisticLock{}))
+		return nil
 	})
 }
 
@@ -93,13 +87,7 @@ func approveCommand() *cobra.Command {
 		if err := c.approve(o.Plan); err != nil || c.noWait {
 			return err
 		}
-		after, err := c.advance(o, func(next *explain.Operator) (bool, error) {
-			if next.Plan.UID != o.Plan.UID {
-				return false, nil
-			}
-			_, err := c.cameBack(next)
-			return false, err
-		})
+		after, err := c.advance(o, o.Plan.UID, func(*explain.Operator) (bool, error) { return false, nil })
 		if err != nil {
 			return err
 		}
@@ -122,8 +110,8 @@ func upgradeCommand() *cobra.Command {
 		if err := cmp.Or(err, refusePaused(o)); err != nil {
 			return err
 		}
-		offer, err := c.offer(o)
-		if _, exists := offer.Heads[*channel]; err != nil || *channel != "" && !exists {
+		offer, err := c.cluster.OfferFor(o)
+		if err != nil || *channel != "" && offer.Channel(*channel) == nil {
 			return cmp.Or(err, exitf(exitNo, "the catalog has no channel %s of %s; see: %s", *channel, o.Name, o.Command("show")))
 		}
 		var annotations map[string]string
@@ -135,7 +123,7 @@ func upgradeCommand() *cobra.Command {
 				return err
 			}
 		}
-		after, err := c.advance(o, c.review)
+		after, err := c.advance(o, "", c.review)
 		if err != nil {
 			return err
 		}

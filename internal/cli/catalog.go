@@ -9,7 +9,6 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/explain"
 )
@@ -62,12 +61,12 @@ func catalogAddCommand() *cobra.Command {
 		if *dryRun {
 			return c.printManifests(source)
 		}
-		if err := c.client.Create(c.ctx, source); err != nil {
+		if err := c.cluster.Create(source); err != nil {
 			return err
 		}
 		c.progress.linef("Reading %s", source.Spec.Image)
-		err := c.poll(func() (bool, error) {
-			err := c.get(source.Namespace, source.Name, source)
+		err := c.cluster.Poll(func() (bool, error) {
+			err := c.cluster.Reread(source)
 			state := explain.CatalogState(source) // An invalid spec has none.
 			return c.noWait || state != "CONNECTING" && state+source.Status.Message != "", err
 		})
@@ -84,7 +83,7 @@ func catalogListCommand() *cobra.Command {
 	c := newCommand("list", "List the catalogs of all namespaces, or with -n of one", cobra.NoArgs, "davit catalog list")
 	return c.onCluster(func([]string) error {
 		var sources v1alpha1.CatalogSourceList
-		if err := c.client.List(c.ctx, &sources, client.InNamespace(c.narrowed())); err != nil {
+		if err := c.cluster.List(&sources, c.narrowed(), ""); err != nil {
 			return err
 		}
 		statuses, rows := []catalogStatus{}, [][]string{{"NAMESPACE", "NAME", "SOURCE", "STATE", "MESSAGE"}}
@@ -101,20 +100,18 @@ func catalogRemoveCommand() *cobra.Command {
 	c.yesFlag()
 	return c.onCluster(func(args []string) error {
 		source := &v1alpha1.CatalogSource{}
-		if err := c.get(c.namespace, args[0], source); apierrors.IsNotFound(err) {
+		if err := c.cluster.Get(c.namespace, args[0], source); apierrors.IsNotFound(err) {
 			return exitf(exitNo, `namespace %s has no catalog %s; see "davit catalog list"`, c.namespace, args[0])
 		} else if err != nil {
 			return err
 		}
-		operators, refusal, err := c.everyOperator()
+		cluster, err := c.cluster.ReadAround(c.namespace)
 		if err != nil {
 			return err
-		} else if refusal != nil {
-			c.progress.linef("Warning: it may have more users: %v", refusal)
+		} else if cluster.Refusal != nil {
+			c.progress.linef("Warning: it may have more users: %v", cluster.Refusal)
 		}
-		users := slices.DeleteFunc(operators, func(o *explain.Operator) bool {
-			return o.Subscription == nil || o.Subscription.Spec.CatalogSource != source.Name || o.Subscription.Spec.CatalogSourceNamespace != source.Namespace
-		})
+		users := slices.DeleteFunc(slices.Clone(cluster.Operators()), func(o *explain.Operator) bool { return o.Catalog() != explain.Name(source) })
 		if len(users) > 0 {
 			c.progress.linef("Warning: these keep running, but get no upgrades and stop being Ready: %s", explain.Names(users, c.namespace))
 		}
@@ -126,7 +123,7 @@ func catalogRemoveCommand() *cobra.Command {
 				return err
 			}
 		}
-		if err := c.remove(source); err != nil {
+		if err := c.cluster.Remove(source); err != nil {
 			return err
 		}
 		return c.print(catalogStatusOf(source), func() { c.out.linef("Catalog %s is removed from namespace %s.", source.Name, source.Namespace) })

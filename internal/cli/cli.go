@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+
+	"davit.dev/davit/internal/live"
 )
 
 // Exit codes.
@@ -47,13 +49,19 @@ func Run(ctx context.Context, args []string, in io.Reader, out, progress io.Writ
 	root.SetErr(progress)
 	// Whatever cobra refuses before a command begins is a mistake of usage.
 	code := exitUsage
-	onBegin(root, func() { code = exitFailed })
+	root.PersistentPreRun = func(c *cobra.Command, _ []string) {
+		if c.ValidateRequiredFlags() == nil && c.ValidateFlagGroups() == nil { // Cobra checks these next.
+			code = exitFailed
+		}
+	}
 	ran, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
 	}
 	if exit, is := errors.AsType[exitError](err); is {
 		code = exit.code
+	} else if errors.As(err, new(live.Timeout)) {
+		code = exitTimeout
 	}
 	report := &console{writer: progress}
 	for line := range strings.Lines("davit: " + err.Error()) {
@@ -63,18 +71,6 @@ func Run(ctx context.Context, args []string, in io.Reader, out, progress io.Writ
 		report.linef("See: %s --help", ran.CommandPath())
 	}
 	return code
-}
-
-func onBegin(command *cobra.Command, notify func()) {
-	if run := command.RunE; run != nil {
-		command.RunE = func(c *cobra.Command, args []string) error {
-			notify()
-			return run(c, args)
-		}
-	}
-	for _, child := range command.Commands() {
-		onBegin(child, notify)
-	}
 }
 
 func init() { cobra.EnableCommandSorting = false }

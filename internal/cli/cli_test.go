@@ -2,6 +2,8 @@ package cli_test
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"log"
@@ -95,6 +97,18 @@ func TestLintFindsTheSameLinesInFilesAsWindowsSavesThem(t *testing.T) {
 		})).To(Succeed())
 		g.Expect(strings.ReplaceAll(transcript.Run(nil, "lint", saved).Out, saved, clean)).To(Equal(transcript.Run(nil, "lint", clean).Out))
 	}
+}
+
+func TestLintReadsAPipe(t *testing.T) {
+	g := NewWithT(t)
+	text, err := os.ReadFile("testdata/faulty-catalog/till.json")
+	pipe, writer, pipeErr := os.Pipe()
+	g.Expect(errors.Join(err, pipeErr)).To(Succeed())
+	defer pipe.Close()
+	_, err = writer.Write(text)
+	g.Expect(errors.Join(err, writer.Close())).To(Succeed())
+	path, file := fmt.Sprint("/dev/fd/", pipe.Fd()), "testdata/faulty-catalog/till.json"
+	g.Expect(strings.ReplaceAll(transcript.Run(nil, "lint", path).Out, path, file)).To(And(Not(BeEmpty()), Equal(transcript.Run(nil, "lint", file).Out)))
 }
 
 func TestACatalogsTextStaysTextInEveryFormat(t *testing.T) {

@@ -3,8 +3,6 @@ package cli
 import (
 	"bufio"
 	"cmp"
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,9 +10,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/yaml"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/image"
+	"davit.dev/davit/internal/review"
 	"davit.dev/davit/internal/settings"
 )
 
@@ -22,14 +21,13 @@ import (
 type command struct {
 	*cobra.Command
 	connection
-	pulling
-	ctx context.Context
+	// puller gets images with the user's own credentials.
+	puller func() *image.Puller
 	// out takes results, and progress everything else.
 	out, progress *console
 	in            *bufio.Reader
 	format        string
 	formats       []string
-	timeout       time.Duration
 	noWait, yes   bool
 }
 
@@ -45,7 +43,7 @@ func newCommand(use, short string, args cobra.PositionalArgs, examples ...string
 }
 
 func (c *command) begin() {
-	c.ctx, c.in = c.Context(), bufio.NewReader(c.InOrStdin())
+	c.cluster.Ctx, c.in = c.Context(), bufio.NewReader(c.InOrStdin())
 	c.out, c.progress = &console{writer: c.OutOrStdout()}, &console{writer: c.ErrOrStderr()}
 }
 
@@ -56,7 +54,7 @@ func (c *command) does(run func(args []string) error) *cobra.Command {
 			return exitf(exitUsage, "--output is one of: %s", strings.Join(c.formats, ", "))
 		}
 		err := run(args)
-		if err != nil && c.ctx.Err() != nil {
+		if err != nil && c.Context().Err() != nil {
 			return errors.New("interrupted; what was asked of the cluster so far goes ahead")
 		}
 		return cmp.Or(err, c.out.err)
@@ -76,30 +74,28 @@ func (c *command) completes(list func() ([]string, error)) {
 
 // print writes a result in the format that was asked for, or else calls text.
 func (c *command) print(result any, text func()) error {
-	var encoded strings.Builder
 	switch c.format {
 	case "json":
-		encoder := json.NewEncoder(&encoded)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		err := encoder.Encode(result)
-		c.out.write(spelledOut(encoded.String(), func(r rune) bool { return r != '\n' && steers(r) }))
-		return err
+		c.out.json(result)
 	case "yaml":
-		return c.printYAML(result)
+		c.out.yaml(result)
+	default:
+		text()
 	}
-	text()
-	return nil
+	return c.out.err
 }
 
-func (c *command) printYAML(value any) error {
-	encoded, err := json.Marshal(value)
-	if err != nil {
+// printManifests writes objects as kubectl applies them.
+func (c *command) printManifests(objects ...client.Object) error {
+	manifests, err := review.Untyped(objects...)
+	if c.format == "json" {
+		c.out.json(map[string]any{"apiVersion": "v1", "kind": "List", "items": manifests})
 		return err
 	}
-	// The converter reads JSON as YAML, which has no raw control characters.
-	converted, err := yaml.JSONToYAML([]byte(spelledOut(string(encoded), steers)))
-	c.out.write(string(converted))
+	for _, manifest := range manifests {
+		c.out.write("---\n")
+		c.out.yaml(manifest)
+	}
 	return err
 }
 
@@ -112,7 +108,7 @@ func (c *command) notes() *console {
 }
 
 func (c *command) timeoutFlag() {
-	c.Flags().DurationVar(&c.timeout, "timeout", 5*time.Minute, "how long to wait; 0 looks once")
+	c.Flags().DurationVar(&c.cluster.Timeout, "timeout", 5*time.Minute, "how long to wait; 0 looks once")
 }
 
 func (c *command) waitFlags() {
@@ -134,8 +130,8 @@ func (c *command) confirm(question string, answers ...string) error {
 		typed <- line
 	}()
 	select {
-	case <-c.ctx.Done():
-		return c.ctx.Err()
+	case <-c.Context().Done():
+		return c.Context().Err()
 	case line := <-typed:
 		if !strings.HasSuffix(line, "\n") {
 			c.progress.write("\n")
@@ -148,29 +144,6 @@ func (c *command) confirm(question string, answers ...string) error {
 }
 
 func (c *command) ask(question string) error { return c.confirm(question+" [y/N]", "y", "yes") }
-
-const pollInterval = 200 * time.Millisecond
-
-var errTimeout = exitError{exitTimeout, errors.New("timed out")}
-
-// poll looks until done or --timeout. Unlike a watch it needs no right to watch, and spans objects of several kinds.
-func (c *command) poll(look func() (done bool, err error)) error {
-	deadline := time.Now().Add(c.timeout)
-	for {
-		done, err := look()
-		if done || err != nil && (!kube.Passing(err) || time.Now().After(deadline)) {
-			return err
-		}
-		if time.Now().After(deadline) {
-			return errTimeout
-		}
-		select {
-		case <-c.ctx.Done():
-			return c.ctx.Err()
-		case <-time.After(pollInterval):
-		}
-	}
-}
 
 // splitRange reads NAME[@RANGE].
 func splitRange(argument string) (name string, versions *settings.Range, err error) {

@@ -1,13 +1,18 @@
 package cli
 
 import (
+	"cmp"
+	"encoding/json"
 	"fmt"
 	"io"
 	"strings"
+	"text/tabwriter"
 	"unicode"
-	"unicode/utf8"
+
+	"sigs.k8s.io/yaml"
 
 	"davit.dev/davit/internal/explain"
+	"davit.dev/davit/internal/naming"
 )
 
 // console writes lines for people. Catalogs and clusters supply much of the text, so none of it may steer a terminal or begin a line.
@@ -56,20 +61,34 @@ func (c *console) heading(format string, args ...any) {
 
 // table aligns rows of equal length.
 func (c *console) table(indent string, rows [][]string) {
-	widths := map[int]int{}
+	var aligned strings.Builder
+	columns := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
 	for _, row := range rows {
 		for i := range row {
 			row[i] = oneLine(row[i])
-			widths[i] = max(widths[i], utf8.RuneCountInString(row[i]))
 		}
+		fmt.Fprintln(columns, strings.Join(row, "\t"))
 	}
-	for _, row := range rows {
-		line := indent
-		for i, cell := range row[:len(row)-1] {
-			line += cell + strings.Repeat(" ", widths[i]-utf8.RuneCountInString(cell)+2)
-		}
-		c.linef("%s%s", line, row[len(row)-1])
+	_ = columns.Flush() // A Builder cannot fail.
+	for line := range strings.Lines(aligned.String()) {
+		c.linef("%s%s", indent, line)
 	}
+}
+
+func (c *console) json(value any) {
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	c.err = cmp.Or(c.err, encoder.Encode(value))
+	c.write(spelledOut(encoded.String(), func(r rune) bool { return r != '\n' && steers(r) }))
+}
+
+func (c *console) yaml(value any) {
+	// The converter reads JSON as YAML, which has no raw control characters.
+	converted, err := yaml.JSONToYAML([]byte(spelledOut(string(naming.JSON(value)), steers)))
+	c.err = cmp.Or(c.err, err)
+	c.write(string(converted))
 }
 
 func (c *console) findings(findings ...explain.Finding) {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -10,19 +9,15 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	k8syaml "k8s.io/apimachinery/pkg/util/yaml"
 
-	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/explain"
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
-	"davit.dev/davit/internal/render"
 	"davit.dev/davit/internal/review"
 )
 
@@ -55,86 +50,13 @@ func noPlanWaits(o *explain.Operator) error {
 	return exitf(exitNo, "no plan of %s waits for approval; see: %s", o.Name, o.Command("why"))
 }
 
-// stepObjects gets the object of each step, from the bundle's image where the step only refers to it.
-func (c *command) stepObjects(namespace string, status v1alpha1.InstallPlanStatus) ([]*review.Object, error) {
-	var objects []*review.Object
-	rendered := map[string][]*review.Object{}
-	for _, step := range status.Plan {
-		if step == nil {
-			return nil, errors.New("a step is empty")
-		}
-		reference := plan.ReferenceIn(step)
-		if reference == nil {
-			object := stepReference(step)
-			if err := k8syaml.Unmarshal([]byte(step.Resource.Manifest), &object.Object); err != nil {
-				return nil, fmt.Errorf("the manifest of %s: %w", review.Key(object), err)
-			}
-			objects = append(objects, object)
-			continue
-		}
-		if rendered[step.Resolving] == nil {
-			for _, lookup := range status.BundleLookups {
-				if lookup.Identifier == step.Resolving {
-					reference.Image = cmp.Or(reference.Image, lookup.Path) // OLM's plans pin nothing.
-				}
-			}
-			if reference.Image == "" {
-				return nil, fmt.Errorf("%s has no image, and its content is kept in Davit's own namespace", step.Resolving)
-			}
-			content, err := c.pullBundle(reference.Image)
-			if err == nil {
-				rendered[step.Resolving], err = render.Bundle(content, render.Install{Namespace: namespace, Replaces: reference.Replaces, Properties: reference.Properties})
-			}
-			if err != nil {
-				return nil, err
-			}
-		}
-		key := review.Key(stepReference(step))
-		at := slices.IndexFunc(rendered[step.Resolving], func(object *review.Object) bool { return review.Key(object) == key })
-		if at < 0 {
-			return nil, fmt.Errorf("the image of %s holds no %s", step.Resolving, key)
-		}
-		objects = append(objects, rendered[step.Resolving][at])
-	}
-	return objects, nil
-}
-
-// stepReference is an object with no more than the kind and the name of a step's.
-func stepReference(step *v1alpha1.Step) *review.Object {
-	resource := step.Resource
-	object := kube.Empty(schema.GroupVersionKind{Group: resource.Group, Version: resource.Version, Kind: strings.Replace(resource.Kind, plan.BundleSecretKind, "Secret", 1)})
-	object.SetName(resource.Name)
-	return object
-}
-
-// madeFor names what was made for a CSV, itself first. Complete is false if its plan has been collected, which alone knew the bundle's own objects.
-func madeFor(csv *explain.CSV, plans []v1alpha1.InstallPlan) (objects []*review.Object, complete bool, err error) {
-	csv = csv.DeepCopy()
-	csv.Kind = naming.CSVKind
-	if objects, err = render.Bundle(&bundle.Bundle{CSV: csv}, render.Install{Namespace: csv.Namespace, Replaces: csv.Spec.Replaces}); err != nil {
-		return nil, false, err
-	}
-	for i := range plans {
-		if !plan.Created(&plans[i], csv.Name) {
-			continue
-		}
-		complete = true
-		for _, step := range plans[i].Status.Plan {
-			if step != nil && step.Resolving == csv.Name && step.Resource.Kind != v1alpha1.SubscriptionKind && step.Resource.Kind != naming.CSVKind {
-				objects = append(objects, stepReference(step))
-			}
-		}
-	}
-	return objects, complete, nil
-}
-
 func (c *command) diff(waiting *v1alpha1.InstallPlan) (*planDiff, error) {
 	diff := &planDiff{Plan: waiting.Name, Installs: waiting.Spec.ClusterServiceVersionNames, DataLoss: waiting.Status.Message}
-	after, err := c.stepObjects(waiting.Namespace, waiting.Status)
+	after, err := review.Planned(waiting.Namespace, waiting.Status, c.pullBundle)
 	if err != nil {
 		return nil, fmt.Errorf("what InstallPlan %s would change cannot be shown: %w", waiting.Name, err)
 	}
-	cluster, err := c.read(waiting.Namespace)
+	cluster, err := c.cluster.Read(waiting.Namespace)
 	if err != nil {
 		return nil, err
 	}
@@ -146,7 +68,7 @@ func (c *command) diff(waiting *v1alpha1.InstallPlan) (*planDiff, error) {
 		}
 		replaces, _, _ := unstructured.NestedString(object.Object, "spec", "replaces")
 		if at := slices.IndexFunc(cluster.CSVs, func(csv explain.CSV) bool { return csv.Name == replaces }); at >= 0 {
-			made, complete, err := madeFor(&cluster.CSVs[at], cluster.Plans)
+			made, complete, err := review.MadeFor(&cluster.CSVs[at], cluster.Plans)
 			if err != nil {
 				return nil, err
 			}
@@ -156,42 +78,37 @@ func (c *command) diff(waiting *v1alpha1.InstallPlan) (*planDiff, error) {
 		}
 	}
 	// The old rights are read from the cluster, since a tenant can edit what a CSV claims to have.
-	before, unread, err := c.live(waiting.Namespace, names)
+	before, unread, err := c.existing(waiting.Namespace, names)
 	if len(unread) > 0 {
 		diff.Notes = append(diff.Notes, "You may not read these, so they count as new: "+strings.Join(unread, ", "))
 	}
 	before, beforeErr := review.WithRunning(append(before, replaced...))
 	after, afterErr := review.WithRunning(after)
-	diff.Diff = review.Compare(inNamespace(waiting.Namespace, before), inNamespace(waiting.Namespace, after))
+	diff.Diff = review.Compare(waiting.Namespace, before, after)
 	if waiting.Annotations[plan.BackAnnotation] != "" && len(diff.CRDs) > 0 {
 		diff.Notes = append(diff.Notes, "A step back keeps the newer CRDs, so those are differences and not changes.")
 	}
 	return diff, cmp.Or(err, beforeErr, afterErr)
 }
 
-// live reads those of the objects that exist, each once.
-func (c *command) live(namespace string, names []*review.Object) (found []*review.Object, forbidden []string, err error) {
-	var requests errgroup.Group
+// existing reads those of the objects that exist, each once.
+func (c *command) existing(namespace string, names []*review.Object) (found []*review.Object, forbidden []string, err error) {
 	var mutex sync.Mutex
-	requests.SetLimit(parallelRequests)
-	for _, name := range review.Distinct(names) {
-		requests.Go(func() error {
-			object := kube.Empty(name.GroupVersionKind())
-			err := c.get(namespace, name.GetName(), object)
-			mutex.Lock()
-			defer mutex.Unlock()
-			switch {
-			case err == nil:
-				found = append(found, object)
-			case apierrors.IsForbidden(err):
-				forbidden = append(forbidden, review.Key(name))
-			case !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err):
-				return err
-			}
-			return nil
-		})
-	}
-	err = requests.Wait()
+	err = live.Each(review.Distinct(names), func(_ int, name *review.Object) error {
+		object := kube.Empty(name.GroupVersionKind())
+		err := c.cluster.Get(namespace, name.GetName(), object)
+		mutex.Lock()
+		defer mutex.Unlock()
+		switch {
+		case err == nil:
+			found = append(found, object)
+		case apierrors.IsForbidden(err):
+			forbidden = append(forbidden, review.Key(name))
+		case !apierrors.IsNotFound(err) && !meta.IsNoMatchError(err):
+			return err
+		}
+		return nil
+	})
 	slices.Sort(forbidden)
 	return found, forbidden, err
 }

@@ -1,15 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,10 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/explain"
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/record"
 )
@@ -56,49 +53,34 @@ func doctorCommand() *cobra.Command {
 }
 
 func (c *command) examine(namespace string) ([]explain.Ailment, error) {
-	checkup := explain.Checkup{Workloads: map[*explain.Operator][]explain.Workload{}}
-	var err error
-	// The parts come first, so that one whose CSV is made meanwhile does not pass for an orphan.
+	var checkup explain.Checkup
 	if namespace == metav1.NamespaceAll {
-		if checkup.Parts, err = c.parts(); err != nil {
+		// The parts come first, so that one whose CSV is made meanwhile does not pass for an orphan.
+		if err := cmp.Or(c.readParts(&checkup), c.cluster.List(&checkup.OLM, namespace, naming.OLMControllers)); err != nil {
 			return nil, err
 		}
 	}
-	cluster, err := c.read(namespace)
-	if err != nil {
+	cluster, err := c.cluster.Read(namespace)
+	if err := cmp.Or(err, c.cluster.List(&checkup.Catalogs, namespace, "")); err != nil {
 		return nil, err
 	}
-	var catalogs v1alpha1.CatalogSourceList
-	var controllers appsv1.DeploymentList
-	var requests errgroup.Group
-	var mutex sync.Mutex
-	requests.SetLimit(parallelRequests)
-	requests.Go(func() error { return c.client.List(c.ctx, &catalogs, client.InNamespace(namespace)) })
+	// The records come after the CSVs, for the same reason.
 	if namespace == metav1.NamespaceAll {
-		requests.Go(func() error { return c.client.List(c.ctx, &controllers, kube.Selector(naming.OLMControllers)) })
-		requests.Go(func() (err error) { checkup.Recorded, err = c.recorded(); return err })
+		checkup.Recorded, err = c.recorded()
 	}
-	operators := cluster.Operators()
-	for _, o := range operators {
-		requests.Go(func() error {
-			workloads := c.workloads(o)
-			mutex.Lock()
-			defer mutex.Unlock()
-			checkup.Workloads[o] = workloads
-			return nil
-		})
-	}
-	if _, checkup.Silent = c.offered(c.namespace, "-"); apierrors.IsForbidden(checkup.Silent) {
+	_ = live.Each(cluster.Operators(), func(_ int, o *explain.Operator) error {
+		c.cluster.LookAtPods(o)
+		return nil
+	})
+	if _, checkup.Silent = c.cluster.Offers(c.namespace, "-"); apierrors.IsForbidden(checkup.Silent) {
 		checkup.Silent = nil
 	}
-	err = requests.Wait()
-	checkup.Catalogs, checkup.OLM = catalogs.Items, controllers.Items
-	return cluster.Examine(operators, checkup), err
+	return cluster.Examine(checkup), err
 }
 
 func (c *command) recorded() (sets.Set[types.UID], error) {
 	var stored corev1.ConfigMapList
-	if err := c.client.List(c.ctx, &stored, kube.Selector(kube.RecordLabel+"=install")); apierrors.IsForbidden(err) {
+	if err := c.cluster.List(&stored, metav1.NamespaceAll, kube.RecordLabel+"=install"); apierrors.IsForbidden(err) {
 		c.progress.linef("Warning: you may not read Davit's records, so they are not checked.")
 		return nil, nil
 	} else if err != nil {
@@ -113,12 +95,13 @@ func (c *command) recorded() (sets.Set[types.UID], error) {
 	return recorded, nil
 }
 
-func (c *command) parts() ([]metav1.PartialObjectMetadata, error) {
+func (c *command) readParts(checkup *explain.Checkup) error {
 	owned := naming.OwnerKind + "=" + naming.CSVKind
-	kinds := []struct {
+	type query struct {
 		kind     schema.GroupVersionKind
 		selector string
-	}{
+	}
+	queries := []query{
 		{admissionv1.SchemeGroupVersion.WithKind("ValidatingWebhookConfiguration"), owned},
 		{admissionv1.SchemeGroupVersion.WithKind("MutatingWebhookConfiguration"), owned},
 		{registrationv1.SchemeGroupVersion.WithKind("APIService"), owned},
@@ -127,14 +110,11 @@ func (c *command) parts() ([]metav1.PartialObjectMetadata, error) {
 		{kube.CRDKind, ""},
 		{kube.CSVKind, naming.CopiedFrom},
 	}
-	found := make([][]metav1.PartialObjectMetadata, len(kinds))
-	var requests errgroup.Group
-	for i, wanted := range kinds {
-		requests.Go(func() (err error) {
-			found[i], err = c.listMetadata(wanted.kind, kube.Selector(wanted.selector))
-			return err
-		})
-	}
-	err := requests.Wait()
-	return slices.Concat(found...), err
+	found := make([][]metav1.PartialObjectMetadata, len(queries))
+	err := live.Each(queries, func(i int, q query) (err error) {
+		found[i], err = c.cluster.ListMetadata(q.kind, q.selector)
+		return err
+	})
+	checkup.Parts = slices.Concat(found...)
+	return err
 }

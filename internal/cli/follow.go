@@ -1,48 +1,20 @@
 package cli
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/explain"
+	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/settings"
 )
-
-// refresh reads a Subscription, and then its plan and its CSVs, which are therefore no older than it.
-func (c *command) refresh(o *explain.Operator) (*explain.Operator, error) {
-	cluster := explain.Cluster{Subscriptions: make([]v1alpha1.Subscription, 1)}
-	s := &cluster.Subscriptions[0]
-	if err := c.get(o.Namespace, o.Subscription.Name, s); err != nil || s.Spec == nil {
-		return o, cmp.Or(err, errors.New("the Subscription has no spec"))
-	}
-	if ref := s.Status.InstallPlanRef; ref != nil {
-		cluster.Plans = make([]v1alpha1.InstallPlan, 1)
-		if err := c.get(o.Namespace, ref.Name, &cluster.Plans[0]); client.IgnoreNotFound(err) != nil {
-			return o, err
-		}
-	}
-	for names, i := []string{s.Status.CurrentCSV, s.Status.InstalledCSV}, 0; i < len(names); i++ {
-		var csv explain.CSV
-		if names[i] == "" || slices.Contains(names[:i], names[i]) {
-			continue
-		}
-		if err := c.get(o.Namespace, names[i], &csv); err == nil {
-			cluster.CSVs, names = append(cluster.CSVs, csv), append(names, csv.Spec.Replaces)
-		} else if client.IgnoreNotFound(err) != nil {
-			return o, err
-		}
-	}
-	operators := cluster.Operators()
-	return operators[slices.IndexFunc(operators, func(o *explain.Operator) bool { return o.Subscription != nil })], nil
-}
 
 // podInterval paces the look at pods, events and logs.
 const podInterval = time.Second
@@ -52,18 +24,18 @@ const podInterval = time.Second
 func (c *command) follow(start *explain.Operator, patient bool, goal func(*explain.Operator) bool) (*explain.Operator, error) {
 	o, said := start, sets.New[string]()
 	var looked time.Time
-	err := c.poll(func() (done bool, err error) {
-		if o, err = c.refresh(o); err != nil || goal(o) {
+	err := c.cluster.Poll(func() (done bool, err error) {
+		if o, err = c.cluster.Refresh(o); err != nil || goal(o) {
 			return err == nil, err
 		}
-		var workloads []explain.Workload
 		// The faults of a version that is on its way out are no news.
-		reason, _ := o.State()
+		reason := o.State()
 		leaving := start.CSV != nil && o.CSV != nil && o.CSV.UID == start.CSV.UID && reason != settings.OperatorNotRunning
 		if (patient || !leaving) && reason != explain.Unseen && time.Since(looked) >= podInterval {
-			workloads, looked = c.workloads(o), time.Now()
+			c.cluster.LookAtPods(o)
+			looked = time.Now()
 		}
-		obstacles := o.Obstacles(workloads)
+		obstacles := o.Obstacles()
 		for _, obstacle := range obstacles {
 			if !said.Has(obstacle.Cause) && reason != explain.Unseen {
 				said.Insert(obstacle.Cause)
@@ -75,37 +47,30 @@ func (c *command) follow(start *explain.Operator, patient bool, goal func(*expla
 		}
 		return false, nil
 	})
-	if exit, is := errors.AsType[exitError](err); is {
-		obstacles := o.Obstacles(c.workloads(o))
-		_ = c.print(status{Obstacles: obstacles}.of(o), func() {
+	if errors.Is(err, live.ErrTimeout) {
+		err = exitf(exitTimeout, "%s is not ready after %s; Davit keeps at it", o.Name, c.cluster.Timeout)
+	}
+	if errors.As(err, new(exitError)) {
+		c.cluster.LookAtPods(o)
+		_ = c.print(status{Obstacles: o.Obstacles()}.of(o), func() {
 			c.out.linef("%s in namespace %s is not ready:", o, o.Namespace)
-			c.out.findings(obstacles...)
+			c.out.findings(o.Obstacles()...)
 		})
-		if exit.code == exitTimeout {
-			err = exitf(exitTimeout, "%s is not ready after %s; Davit keeps at it", o.Name, c.timeout)
-		}
 	}
 	return o, err
 }
 
-func isReady(o *explain.Operator) bool {
-	reason, _ := o.State()
-	return reason == explain.Ready
-}
-
 // awaitsApproval is false for a plan that the Subscription, as it now stands, may be about to leave behind.
 func awaitsApproval(o *explain.Operator) bool {
-	reason, _ := o.State()
-	return o.Waiting() != nil && (reason == explain.Ready || reason == settings.RequiresApproval)
+	return o.Waiting() != nil && (o.State() == explain.Ready || o.State() == settings.RequiresApproval)
 }
 
 // atRest says that a version runs, and that nothing more happens unless someone approves it.
 // Ready alone will not do, as an approval changes nothing in the Subscription to make that out of date.
 func atRest(o *explain.Operator) bool {
-	runs := o.CSV != nil && o.CSV.Status.Phase == v1alpha1.CSVPhaseSucceeded && len(o.Older) == 0
 	underWay := o.Plan != nil && o.Plan.Spec.Approved && o.Plan.Status.Phase != v1alpha1.InstallPlanPhaseFailed &&
 		o.Subscription.Status.CurrentCSV != "" && (o.CSV == nil || o.CSV.Name != o.Subscription.Status.CurrentCSV)
-	return runs && !underWay && (isReady(o) || awaitsApproval(o))
+	return o.Runs() && len(o.Older) == 0 && !underWay && (o.State() == explain.Ready || awaitsApproval(o))
 }
 
 // settle follows an operator until it is at rest, unless --no-wait, and reports how it stands.
@@ -121,7 +86,7 @@ func (c *command) settle(o *explain.Operator) (err error) {
 
 // conclude follows the dependencies that came with an operator's plan, which its own Ready says nothing of, and then reports.
 func (c *command) conclude(o *explain.Operator) error {
-	cluster, err := c.read(o.Namespace)
+	cluster, err := c.cluster.Read(o.Namespace)
 	if err != nil {
 		return err
 	}
@@ -150,5 +115,17 @@ func (c *command) report(o *explain.Operator) error {
 			c.out.linef("%s:", s.holdTitle())
 			c.out.findings(*s.Hold)
 		}
+	})
+}
+
+func waitCommand() *cobra.Command {
+	c := newCommand("wait OPERATOR", "Block until the Subscription, as it now stands, is Ready", cobra.ExactArgs(1), "davit wait greeter --timeout 10m")
+	c.timeoutFlag()
+	return c.onSubscription(func(o *explain.Operator, _ []string) error {
+		o, err := c.follow(o, true, func(o *explain.Operator) bool { return o.State() == explain.Ready && atRest(o) })
+		if err != nil {
+			return err
+		}
+		return c.report(o)
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"davit.dev/davit/internal/catalog"
+	"davit.dev/davit/internal/explain"
 )
 
 type channelGraph struct {
@@ -89,7 +90,7 @@ func nodesOf(channel *catalog.Channel) []graphNode {
 		return n
 	}
 	skipped := map[string][]graphNode{}
-	for _, entry := range newestFirst(channel.Entries) {
+	for _, entry := range explain.NewestFirst(channel.Entries) {
 		if !slices.Contains(channel.Order, entry) {
 			n := node(entry)
 			n.Skipped = true

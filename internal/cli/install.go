@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/explain"
+	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/naming"
-	"davit.dev/davit/internal/render"
 	"davit.dev/davit/internal/settings"
 	"davit.dev/davit/internal/tenancy"
 )
@@ -50,32 +50,21 @@ func installCommand() *cobra.Command {
 }
 
 func (c *command) install(argument string, options installOptions) error {
-	name, versions, err := splitRange(argument)
+	chosen, err := c.choose(argument, "", options.source, options.channel)
 	if err != nil {
 		return err
 	}
-	listings, err := c.offered(c.namespace, name)
+	name, channel := chosen.PackageName, chosen.channel
+	subscription, err := options.subscription(c.namespace, chosen)
 	if err != nil {
 		return err
 	}
-	l, err := c.best(listings, name, options.source)
+	cluster, err := c.cluster.Read(c.namespace)
 	if err != nil {
 		return err
 	}
-	channel, entry, err := l.pick(options.channel, versions)
-	if err != nil {
-		return err
-	}
-	subscription, err := options.subscription(c.namespace, l, channel.Name, versions)
-	if err != nil {
-		return err
-	}
-	cluster, err := c.read(c.namespace)
-	if err != nil {
-		return err
-	}
-	// A listing has the install modes of a channel's head alone, and those of another version are only likely to be the same.
-	group, err := options.group(c.namespace, cluster.Groups, channel.CurrentCSVDesc.InstallModes, entry.Name == channel.CurrentCSV)
+	// An offer has the install modes of a channel's head alone, and those of another version are only likely to be the same.
+	group, err := options.group(c.namespace, cluster.Groups, channel.Head.InstallModes, chosen.isHead())
 	if err != nil {
 		return exitf(exitNo, "%s cannot be installed in namespace %s: %w", name, c.namespace, err)
 	}
@@ -97,7 +86,7 @@ func (c *command) install(argument string, options installOptions) error {
 			return c.settle(o)
 		}
 	}
-	for _, notice := range []notice{l.Deprecation, channel.Deprecation} {
+	for _, notice := range []explain.Notice{chosen.Deprecation, channel.Deprecation} {
 		if notice.Message != "" {
 			c.progress.linef("Warning: deprecated: %s", notice.Message)
 		}
@@ -105,17 +94,19 @@ func (c *command) install(argument string, options installOptions) error {
 	if err := c.prepare(objects); err != nil {
 		return err
 	}
-	c.progress.linef("Subscribing to channel %s of %s in catalog %s.", channel.Name, name, l.catalog())
-	if err := c.client.Create(c.ctx, subscription); err != nil {
+	c.progress.linef("Subscribing to channel %s of %s in catalog %s.", channel.Name, name, chosen.Catalog())
+	if err := c.cluster.Create(subscription); err != nil {
 		return explainCreate(err)
 	}
 	return c.settle(&explain.Operator{Namespace: c.namespace, Name: name, Subscription: subscription})
 }
 
-func (options installOptions) subscription(namespace string, l listing, channel string, versions *settings.Range) (*v1alpha1.Subscription, error) {
+func (options installOptions) subscription(namespace string, chosen *choice) (*v1alpha1.Subscription, error) {
 	s := &v1alpha1.Subscription{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: l.PackageName},
-		Spec:       &v1alpha1.SubscriptionSpec{Package: l.PackageName, Channel: channel, CatalogSource: l.CatalogSource, CatalogSourceNamespace: l.CatalogSourceNamespace},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: chosen.PackageName},
+		Spec: &v1alpha1.SubscriptionSpec{
+			Package: chosen.PackageName, Channel: chosen.channel.Name, CatalogSource: chosen.CatalogSource, CatalogSourceNamespace: chosen.CatalogSourceNamespace,
+		},
 	}
 	if options.manual {
 		s.Spec.InstallPlanApproval = v1alpha1.ApprovalManual
@@ -124,8 +115,8 @@ func (options installOptions) subscription(namespace string, l listing, channel 
 		key, value, _ := strings.Cut(setting, "=")
 		metav1.SetMetaDataAnnotation(&s.ObjectMeta, settings.Prefix+strings.TrimPrefix(key, settings.Prefix), value)
 	}
-	if versions != nil {
-		metav1.SetMetaDataAnnotation(&s.ObjectMeta, settings.Version, versions.String())
+	if chosen.versions != nil {
+		metav1.SetMetaDataAnnotation(&s.ObjectMeta, settings.Version, chosen.versions.String())
 	}
 	if _, err := settings.Of(s); err != nil {
 		return nil, exitf(exitUsage, "--set: %w", err)
@@ -161,7 +152,7 @@ func (options installOptions) group(namespace string, existing []operatorsv1.Ope
 	}
 	if sure && len(modes) > 0 && len(targets) > 0 && supported.Supports(namespace, targets) != nil {
 		return nil, fmt.Errorf("it would have to work in %s, and its install modes are %s; choose a namespace without an OperatorGroup, and --target-namespaces if need be",
-			describeTargets(targets), strings.Join(supportedModes(v1alpha1.ClusterServiceVersionSpec{InstallModes: modes}), ", "))
+			describeTargets(targets), strings.Join(supportedModes(modes), ", "))
 	}
 	if len(existing) > 0 {
 		return nil, nil
@@ -184,16 +175,19 @@ func describeTargets(targets tenancy.Targets) string {
 func (c *command) prepare(objects []client.Object) error {
 	for _, object := range objects {
 		// The group has a fixed name, so two installs at once make one between them.
-		if err := c.client.Create(c.ctx, object); client.IgnoreAlreadyExists(err) != nil {
+		if err := c.cluster.Create(object); client.IgnoreAlreadyExists(err) != nil {
 			return explainCreate(err)
 		}
 		if group, is := object.(*operatorsv1.OperatorGroup); is {
 			targets, _ := tenancy.Select(group, func() []*corev1.Namespace { return nil })
 			c.progress.linef("Created OperatorGroup %s, which targets %s.", group.Name, describeTargets(targets))
-			return c.poll(func() (bool, error) {
-				err := c.get(group.Namespace, group.Name, group)
+			err := c.cluster.Poll(func() (bool, error) {
+				err := c.cluster.Reread(group)
 				return c.noWait || len(group.Status.Namespaces) > 0, err
 			})
+			if !errors.Is(err, live.ErrTimeout) { // The Subscription is made all the same, and says what it waits for.
+				return err
+			}
 		}
 	}
 	return nil
@@ -204,27 +198,4 @@ func explainCreate(err error) error {
 		return fmt.Errorf("%w; --create-namespace creates it", err)
 	}
 	return err
-}
-
-func (c *command) printManifests(objects ...client.Object) error {
-	var manifests []map[string]any
-	for _, object := range objects {
-		kind, kindErr := c.client.GroupVersionKindFor(object)
-		object.GetObjectKind().SetGroupVersionKind(kind)
-		manifest, err := render.Unstructured(object)
-		if err := cmp.Or(kindErr, err); err != nil {
-			return err
-		}
-		manifests = append(manifests, manifest.Object)
-	}
-	if c.format == "json" {
-		return c.print(map[string]any{"apiVersion": "v1", "kind": "List", "items": manifests}, nil)
-	}
-	for _, manifest := range manifests {
-		c.out.write("---\n")
-		if err := c.printYAML(manifest); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -135,7 +135,7 @@ func (c *command) objectsOf(namespace string, choice *resolve.Choice) ([]*review
 	if err != nil {
 		return nil, err
 	}
-	objects, err := c.stepObjects(namespace, status)
+	objects, err := review.Planned(namespace, status, c.pullBundle)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"testing/fstest"
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
@@ -18,11 +19,6 @@ import (
 	"davit.dev/davit/internal/image"
 	"davit.dev/davit/internal/review"
 )
-
-// pulling gets images with the user's own credentials.
-type pulling struct {
-	puller func() *image.Puller
-}
 
 func registryFlags(flags *pflag.FlagSet, registries *image.Registries) {
 	flags.StringToStringVar(&registries.Mirrors, "mirror", nil, "pull from another registry, as REGISTRY=MIRROR; * stands for every registry")
@@ -47,28 +43,11 @@ func (c *command) pullFlags() {
 
 func (c *command) open(reference string) (*image.Image, error) {
 	c.progress.linef("Pulling %s", reference)
-	found, err := c.puller().Open(c.ctx, reference, authn.DefaultKeychain)
+	found, err := c.puller().Open(c.Context(), reference, authn.DefaultKeychain)
 	if refused, is := errors.AsType[*image.PullError](err); is && refused.NodeMayKnow {
 		err = fmt.Errorf("%w (this pull is your own, with the logins of Docker or Podman, --mirror and --plain-http)", err)
 	}
 	return found, err
-}
-
-// oneFile is a directory with all but one of its files hidden.
-type oneFile struct {
-	dir  fs.FS
-	info fs.FileInfo
-}
-
-func (o oneFile) Open(name string) (fs.File, error) {
-	if name != "." && name != o.info.Name() {
-		return nil, fs.ErrNotExist
-	}
-	return o.dir.Open(name)
-}
-
-func (o oneFile) ReadDir(string) ([]fs.DirEntry, error) {
-	return []fs.DirEntry{fs.FileInfoToDirEntry(o.info)}, nil
 }
 
 // withFiles reads a directory, a file, or an image's catalog or bundle. Root is what the files' names follow on this machine.
@@ -77,8 +56,12 @@ func (c *command) withFiles(source string, read func(files fs.FS, root string) e
 	case err == nil && info.IsDir():
 		return read(os.DirFS(source), source)
 	case err == nil:
-		return read(oneFile{os.DirFS(filepath.Dir(source)), info}, filepath.Dir(source))
-	case !errors.Is(err, fs.ErrNotExist):
+		data, err := os.ReadFile(source) // Once, since it may be a pipe.
+		if err != nil {
+			return err
+		}
+		return read(fstest.MapFS{filepath.Base(source): {Data: data}}, filepath.Dir(source))
+	case errors.Is(err, fs.ErrPermission): // Any other error may only say that it is no path, as on Windows for HOST:PORT.
 		return err
 	}
 	// A mistyped path must not be asked of a public registry.

@@ -1,12 +1,11 @@
 package cli
 
 import (
+	"cmp"
+	"maps"
 	"strings"
 
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/types"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/explain"
 	"davit.dev/davit/internal/naming"
@@ -14,25 +13,15 @@ import (
 	"davit.dev/davit/internal/settings"
 )
 
-// change patches a Subscription in one write. An empty annotation is removed, and an empty channel left as it is.
+// change edits a Subscription in one write. An empty annotation is removed, and an empty channel left as it is.
 func (c *command) change(o *explain.Operator, channel string, annotations map[string]string) error {
-	values := map[string]any{}
-	for key, value := range annotations {
-		if values[key] = value; value == "" {
-			values[key] = nil
-		}
-	}
-	patch := map[string]any{"metadata": map[string]any{"uid": o.Subscription.UID, "annotations": values}}
-	if channel != "" {
-		patch["spec"] = map[string]any{"channel": channel}
-	}
-	changed := &v1alpha1.Subscription{}
-	changed.Namespace, changed.Name = o.Namespace, o.Subscription.Name
-	if err := c.client.Patch(c.ctx, changed, client.RawPatch(types.MergePatchType, naming.JSON(patch))); err != nil {
-		return err
-	}
-	o.Subscription = changed
-	return nil
+	s := o.Subscription
+	return c.cluster.Edit(s, func() error {
+		s.Annotations = naming.Merge(s.Annotations, annotations)
+		maps.DeleteFunc(s.Annotations, func(key, value string) bool { _, given := annotations[key]; return given && value == "" })
+		s.Spec.Channel = cmp.Or(channel, s.Spec.Channel)
+		return nil
+	})
 }
 
 // rangeSettings take back the permission to downgrade that an earlier range may have had.
@@ -87,7 +76,7 @@ func rollbackCommand() *cobra.Command {
 		}
 		c.progress.linef("%s is pinned to %s.", o.Name, version)
 		// Asking for the step back is approving it.
-		o, err := c.advance(o, func(o *explain.Operator) (bool, error) {
+		o, err := c.advance(o, "", func(o *explain.Operator) (bool, error) {
 			return o.Plan.Status.Message == "" && plan.GoesBackTo(o.Plan, o.Subscription.Status.CurrentCSV), nil
 		})
 		if err == nil && o.Version() != version {
@@ -106,7 +95,7 @@ func pauseCommand() *cobra.Command {
 	return c.onSubscription(func(o *explain.Operator, _ []string) error {
 		err := c.change(o, "", map[string]string{settings.Paused: "true"})
 		if err == nil && !c.noWait {
-			o, err = c.follow(o, true, func(o *explain.Operator) bool { reason, _ := o.State(); return reason != explain.Unseen })
+			o, err = c.follow(o, true, func(o *explain.Operator) bool { return o.State() != explain.Unseen })
 		}
 		if err != nil {
 			return err
@@ -123,17 +112,5 @@ func resumeCommand() *cobra.Command {
 			return err
 		}
 		return c.settle(o)
-	})
-}
-
-func waitCommand() *cobra.Command {
-	c := newCommand("wait OPERATOR", "Block until the Subscription, as it now stands, is Ready", cobra.ExactArgs(1), "davit wait greeter --timeout 10m")
-	c.timeoutFlag()
-	return c.onSubscription(func(o *explain.Operator, _ []string) error {
-		o, err := c.follow(o, true, func(o *explain.Operator) bool { return isReady(o) && atRest(o) })
-		if err != nil {
-			return err
-		}
-		return c.report(o)
 	})
 }

@@ -21,12 +21,12 @@ func takeoverCommand() *cobra.Command {
 	c.timeoutFlag()
 	c.yesFlag()
 	return c.onCluster(func([]string) error {
-		survey, err := takeover.Look(c.ctx, c.client)
+		survey, err := takeover.Look(&c.cluster)
 		if err != nil {
 			return err
 		}
 		values.Args = changedFlags(passed)
-		swap := &takeover.Swap{Survey: survey, Client: c.client, Clientset: c.clientset, Values: values, Say: c.progress.linef, Poll: c.poll}
+		swap := &takeover.Swap{Survey: survey, Client: &c.cluster, Values: values, Say: c.progress.linef}
 		report, carryOut, manager := survey.Report(), swap.Take, "Davit"
 		if undo {
 			report, carryOut, manager = survey.UndoReport(), swap.Undo, "OLM"
@@ -43,7 +43,7 @@ func takeoverCommand() *cobra.Command {
 		if err := c.ask("Give this cluster to " + manager + "?"); err != nil {
 			return err
 		}
-		if err := carryOut(c.ctx); err != nil {
+		if err := carryOut(); err != nil {
 			return err
 		}
 		c.progress.linef("%s manages this cluster.", manager)

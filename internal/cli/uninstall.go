@@ -16,7 +16,7 @@ import (
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/explain"
-	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/review"
@@ -31,8 +31,6 @@ type removal struct {
 	Warnings    []string       `json:"warnings,omitempty"`
 
 	operator *explain.Operator
-	// all are the operators that could be seen.
-	all []*explain.Operator
 }
 
 func uninstallCommand() *cobra.Command {
@@ -42,8 +40,8 @@ func uninstallCommand() *cobra.Command {
 	c.yesFlag()
 	deleteData := c.Flags().Bool("delete-data", false, "delete its custom resources first, and its CRDs last")
 	dryRun := c.Flags().Bool("dry-run", false, "list what would go, and change nothing")
-	return c.onOperator(func(o *explain.Operator, _ []string) error {
-		r, err := c.planRemoval(o, *deleteData)
+	return c.onOperator(c.cluster.ReadAround, func(cluster *explain.Cluster, o *explain.Operator, _ []string) error {
+		r, err := c.planRemoval(cluster, o, *deleteData)
 		if err != nil {
 			return err
 		}
@@ -69,24 +67,20 @@ func uninstallCommand() *cobra.Command {
 	})
 }
 
-func (c *command) planRemoval(o *explain.Operator, deleteData bool) (*removal, error) {
-	all, refusal, err := c.among(o)
-	if err != nil {
-		return nil, err
+func (c *command) planRemoval(cluster *explain.Cluster, o *explain.Operator, deleteData bool) (*removal, error) {
+	r := &removal{DeletesData: deleteData, operator: o}
+	if cluster.Refusal != nil && deleteData {
+		return nil, fmt.Errorf("its data may be another operator's too: %w", cluster.Refusal)
+	} else if cluster.Refusal != nil {
+		r.Warnings = append(r.Warnings, "there may be more dependents: "+cluster.Refusal.Error())
 	}
-	r := &removal{DeletesData: deleteData, operator: o, all: all}
-	if refusal != nil && deleteData {
-		return nil, fmt.Errorf("its data may be another operator's too: %w", refusal)
-	} else if refusal != nil {
-		r.Warnings = append(r.Warnings, "there may be more dependents: "+refusal.Error())
-	}
-	if err := c.listGoing(r); err != nil {
+	if err := r.listGoing(cluster.Plans); err != nil {
 		return nil, err
 	}
 	for _, name := range o.OwnedCRDs() {
 		switch resources, err := c.resourcesOf(name); {
 		case err == nil:
-			r.Data = append(r.Data, o.DataOf(name, resources, all))
+			r.Data = append(r.Data, cluster.DataOf(o, name, resources))
 		case apierrors.IsNotFound(err):
 		case deleteData:
 			return nil, err
@@ -94,28 +88,24 @@ func (c *command) planRemoval(o *explain.Operator, deleteData bool) (*removal, e
 			r.Warnings = append(r.Warnings, fmt.Sprintf("the custom resources of %s stay, and cannot be listed: %v", name, err))
 		}
 	}
-	for _, other := range all {
+	for _, other := range cluster.Operators() {
 		if other.Needs(o) {
 			r.Dependents = append(r.Dependents, explain.Names([]*explain.Operator{other}, o.Namespace))
-		} else if other.Generated() && o.Needs(other) && len(other.Dependents(all)) == 1 {
+		} else if other.Generated() && o.Needs(other) && len(cluster.Dependents(other)) == 1 {
 			r.Warnings = append(r.Warnings, fmt.Sprintf("%s came as a dependency, and stays until: %s", other, other.Command("uninstall")))
 		}
 	}
 	return r, nil
 }
 
-func (c *command) listGoing(r *removal) error {
+func (r *removal) listGoing(plans []v1alpha1.InstallPlan) error {
 	o := r.operator
 	if o.Subscription != nil {
 		r.Goes = append(r.Goes, "Subscription "+o.Subscription.Name)
 	}
-	var plans v1alpha1.InstallPlanList
-	if err := c.client.List(c.ctx, &plans, client.InNamespace(o.Namespace)); err != nil {
-		return err
-	}
 	var objects []*review.Object
 	for _, csv := range o.CSVs() {
-		made, complete, err := madeFor(csv, plans.Items)
+		made, complete, err := review.MadeFor(csv, plans)
 		if err != nil {
 			return err
 		}
@@ -135,7 +125,7 @@ func (c *command) listGoing(r *removal) error {
 // resourcesOf lists a CRD's custom resources in every namespace.
 func (c *command) resourcesOf(name string) ([]metav1.PartialObjectMetadata, error) {
 	crd := &extensionsv1.CustomResourceDefinition{}
-	if err := c.get("", name, crd); err != nil {
+	if err := c.cluster.Get("", name, crd); err != nil {
 		return nil, err
 	}
 	kind := schema.GroupVersionKind{Group: crd.Spec.Group, Kind: crd.Spec.Names.Kind}
@@ -145,7 +135,7 @@ func (c *command) resourcesOf(name string) ([]metav1.PartialObjectMetadata, erro
 			kind.Version = version.Name
 		}
 	}
-	resources, err := c.listMetadata(kind)
+	resources, err := c.cluster.ListMetadata(kind, "")
 	if err != nil { // Unwrapped, since "not found" here does not mean that there are none.
 		return nil, errors.New("listing " + name + ": " + err.Error())
 	}
@@ -184,8 +174,8 @@ func (r *removal) write(out *console) {
 // finalizable refuses to begin a deletion that only a running operator could finish.
 func (r *removal) finalizable() error {
 	for _, data := range r.Data {
-		at := slices.IndexFunc(data.Own, func(resource metav1.PartialObjectMetadata) bool { return len(resource.Finalizers) > 0 })
-		if at >= 0 && r.operator.CSV.Status.Phase != v1alpha1.CSVPhaseSucceeded {
+		at := slices.IndexFunc(data.Own, func(resource client.Object) bool { return len(resource.GetFinalizers()) > 0 })
+		if at >= 0 && !r.operator.Runs() {
 			return exitf(exitNo, "%s has finalizers, and the operator is not running to carry them out; see: %s", data.Names[at], r.operator.Command("why"))
 		}
 	}
@@ -194,14 +184,8 @@ func (r *removal) finalizable() error {
 
 func (c *command) uninstall(r *removal) error {
 	o := r.operator
-	var resources []client.Object
-	for _, data := range r.Data {
-		for i := range data.Own {
-			resources = append(resources, &data.Own[i])
-		}
-	}
 	if r.DeletesData {
-		if err := c.removeAndWait(resources...); err != nil {
+		if err := c.removeResources(r.Data); err != nil {
 			return fmt.Errorf("%w; the operator is left running", err)
 		}
 	}
@@ -212,11 +196,11 @@ func (c *command) uninstall(r *removal) error {
 		if o.Plan != nil && !plan.Finished(o.Plan) && len(o.Plan.OwnerReferences) == 1 {
 			first = append(first, o.Plan)
 		}
-		if err := c.removeAndWait(first...); err != nil {
+		if err := c.cluster.RemoveAndWait(first...); err != nil {
 			return err
 		}
 		// An upgrade may have gone on while the question was being answered.
-		cluster, err := c.read(o.Namespace)
+		cluster, err := c.cluster.Read(o.Namespace)
 		if err != nil {
 			return err
 		}
@@ -230,10 +214,21 @@ func (c *command) uninstall(r *removal) error {
 	for _, csv := range slices.Backward(csvs) { // An older one that outlived its successor would start again.
 		objects = append(objects, csv)
 	}
-	if err := c.removeAndWait(objects...); err != nil || !r.DeletesData {
+	if err := c.cluster.RemoveAndWait(objects...); err != nil || !r.DeletesData {
 		return err
 	}
 	return c.removeCRDs(r.Data)
+}
+
+func (c *command) removeResources(all []explain.Data) error {
+	var resources []client.Object
+	for _, data := range all {
+		resources = append(resources, data.Own...)
+	}
+	if err := live.Each(resources, func(_ int, resource client.Object) error { return c.cluster.Remove(resource) }); err != nil {
+		return err
+	}
+	return c.cluster.AwaitGone(resources...)
 }
 
 // removeCRDs looks again first, since a CRD takes with it whatever was created after the confirmation.
@@ -249,44 +244,8 @@ func (c *command) removeCRDs(all []explain.Data) error {
 		case len(left) > 0:
 			c.progress.linef("Warning: CRD %s stays, as it has %s that you were not shown.", data.CRD, count(len(left), "custom resource"))
 		default:
-			crds = append(crds, kube.Empty(kube.CRDKind))
-			crds[len(crds)-1].SetName(data.CRD)
+			crds = append(crds, &extensionsv1.CustomResourceDefinition{ObjectMeta: metav1.ObjectMeta{Name: data.CRD}})
 		}
 	}
-	return c.removeAndWait(crds...)
-}
-
-// remove deletes the object that was seen, and no later one of its name.
-func (c *command) remove(object client.Object) error {
-	var options client.DeleteOptions
-	if uid := object.GetUID(); uid != "" {
-		options.Preconditions = &metav1.Preconditions{UID: &uid}
-	}
-	if err := c.client.Delete(c.ctx, object, &options); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-		return err
-	}
-	return nil
-}
-
-func (c *command) removeAndWait(objects ...client.Object) error {
-	for _, object := range objects {
-		if err := c.remove(object); err != nil {
-			return err
-		}
-	}
-	var left client.Object
-	err := c.poll(func() (bool, error) {
-		for ; len(objects) > 0; objects = objects[1:] {
-			left = objects[0].DeepCopyObject().(client.Object)
-			err := c.get(left.GetNamespace(), left.GetName(), left)
-			if !apierrors.IsNotFound(err) && (err != nil || objects[0].GetUID() == "" || left.GetUID() == objects[0].GetUID()) {
-				return false, err
-			}
-		}
-		return true, nil
-	})
-	if errors.Is(err, errTimeout) {
-		return exitf(exitTimeout, "%s still waits for its finalizers (%s) after %s", left.GetName(), strings.Join(left.GetFinalizers(), ", "), c.timeout)
-	}
-	return err
+	return c.cluster.RemoveAndWait(crds...)
 }

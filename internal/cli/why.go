@@ -5,9 +5,9 @@ import (
 	"fmt"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
 
 	"davit.dev/davit/internal/explain"
+	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/settings"
 )
 
@@ -31,7 +31,7 @@ type status struct {
 // of fills in what the operator's own objects say.
 func (s status) of(o *explain.Operator) status {
 	s.Namespace, s.Name, s.Version = o.Namespace, o.Name, o.Version()
-	if s.State, _ = o.State(); o.Subscription != nil {
+	if s.State = o.State(); o.Subscription != nil {
 		s.Channel, s.Range = cmp.Or(s.Channel, o.Subscription.Spec.Channel), o.Subscription.Annotations[settings.Version]
 	}
 	return s
@@ -39,7 +39,7 @@ func (s status) of(o *explain.Operator) status {
 
 // statusOf adds what the catalog says. With an error, the status is good but for that.
 func (c *command) statusOf(o *explain.Operator) (status, error) {
-	offer, err := c.offer(o)
+	offer, err := c.cluster.OfferFor(o)
 	s := status{Channel: o.Channel(offer), NewerChannels: o.NewerChannels(offer)}.of(o)
 	s.Upgrade, s.Hold = o.Upgrade(offer)
 	return s, err
@@ -59,19 +59,17 @@ func listCommand() *cobra.Command {
 		if *everywhere {
 			c.namespace = ""
 		}
-		cluster, err := c.read(c.namespace)
+		cluster, err := c.cluster.Read(c.namespace)
 		if err != nil {
 			return err
 		}
 		operators := cluster.Operators()
 		statuses := make([]status, len(operators))
-		var requests errgroup.Group
-		requests.SetLimit(parallelRequests)
-		for i, o := range operators {
-			requests.Go(func() (err error) { statuses[i], err = c.statusOf(o); return err })
-		}
 		none := "-"
-		if err := requests.Wait(); err != nil {
+		if err := live.Each(operators, func(i int, o *explain.Operator) (err error) {
+			statuses[i], err = c.statusOf(o)
+			return err
+		}); err != nil {
 			c.progress.linef("Warning: upgrades are unknown: %v", err)
 			none = "?"
 		}
@@ -95,19 +93,13 @@ func listCommand() *cobra.Command {
 
 func whyCommand() *cobra.Command {
 	c := newCommand("why OPERATOR", "Say why an operator is not ready, is not upgrading, or is installed at all, and what to do", cobra.ExactArgs(1), "davit why greeter")
-	return c.onOperator(func(o *explain.Operator, _ []string) error {
-		s, offerErr := c.statusOf(o)
-		operators, refusal, err := c.among(o)
+	return c.onOperator(c.cluster.ReadAround, func(cluster *explain.Cluster, o *explain.Operator, _ []string) error {
+		s, err := c.statusOf(o)
 		if err != nil {
-			return err
+			c.progress.linef("Warning: upgrades are unknown: %v", err)
 		}
-		s.Obstacles, s.Purpose = append(o.Obstacles(c.workloads(o)), o.AilingProviders(operators)...), new(o.Purpose(operators))
-		if refusal != nil {
-			s.Purpose.Details, s.Purpose.Remedy = append(s.Purpose.Details, refusal.Error()), ""
-		}
-		if offerErr != nil {
-			c.progress.linef("Warning: upgrades are unknown: %v", offerErr)
-		}
+		c.cluster.LookAtPods(o)
+		s.Obstacles, s.Purpose = append(o.Obstacles(), cluster.AilingProviders(o)...), new(cluster.Purpose(o))
 		err = c.print(s, func() { s.explain(c.out, o) })
 		if s.State != explain.Ready {
 			return exitf(exitNo, "%s is not ready", o.Name)

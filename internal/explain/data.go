@@ -5,6 +5,8 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/tenancy"
 )
@@ -32,39 +34,45 @@ func (o *Operator) CSVs() []*CSV {
 type Data struct {
 	CRD string `json:"crd"`
 	// Own are the custom resources that only this operator looks after. Names are theirs.
-	Own   []metav1.PartialObjectMetadata `json:"-"`
-	Names []string                       `json:"resources"`
+	Own   []client.Object `json:"-"`
+	Names []string        `json:"resources"`
 	// Shared says that the CRD is not this operator's alone to delete.
 	Shared bool `json:"shared,omitempty"`
 }
 
-// DataOf sorts the custom resources of one of the operator's CRDs. The operators are those of every namespace.
-func (o *Operator) DataOf(crd string, resources []metav1.PartialObjectMetadata, operators []*Operator) Data {
-	data := Data{CRD: crd, Names: []string{}}
-	var rivals []*CSV
-	for _, other := range operators {
-		if other == o {
-			continue
-		}
-		for _, csv := range other.CSVs() {
-			if data.Shared = data.Shared || usedCRDs(csv).Has(crd); csv.OwnsCRD(crd) {
-				rivals = append(rivals, csv)
+// DataOf sorts the custom resources of one of an operator's CRDs.
+func (c *Cluster) DataOf(o *Operator, crd string, resources []metav1.PartialObjectMetadata) Data {
+	data, own, rivals := Data{CRD: crd, Names: []string{}}, sets.New(tenancy.MemberTargets(o.CSV)...), sets.New[string]()
+	rivalled := false
+	for i := range c.CSVs {
+		if csv := &c.CSVs[i]; !slices.Contains(o.CSVs(), csv) && slices.Contains(usedCRDs(csv), crd) {
+			if data.Shared = true; csv.OwnsCRD(crd) {
+				rivalled = true
+				rivals.Insert(tenancy.MemberTargets(csv)...)
 			}
 		}
 	}
 	for _, resource := range resources {
-		watches := func(csv *CSV) bool {
-			return resource.Namespace == "" || tenancy.MemberTargets(csv).Has(resource.Namespace)
-		}
-		if !watches(o.CSV) || slices.ContainsFunc(rivals, watches) {
-			data.Shared = true
-			continue
-		}
-		name := resource.Name
+		alone := !rivalled
 		if resource.Namespace != "" {
-			name = resource.Namespace + "/" + name
+			alone = own.HasAny(resource.Namespace, metav1.NamespaceAll) && !rivals.HasAny(resource.Namespace, metav1.NamespaceAll)
 		}
-		data.Own, data.Names = append(data.Own, resource), append(data.Names, name)
+		if alone {
+			data.Own, data.Names = append(data.Own, &resource), append(data.Names, Name(&resource))
+		} else {
+			data.Shared = true
+		}
 	}
 	return data
 }
+
+// usedCRDs are those that a CSV owns or requires.
+func usedCRDs(csv *CSV) (names []string) {
+	for _, crd := range slices.Concat(csv.Spec.CustomResourceDefinitions.Owned, csv.Spec.CustomResourceDefinitions.Required) {
+		names = append(names, crd.Name)
+	}
+	return names
+}
+
+// Name is NAMESPACE/NAME, or the name of a cluster-scoped object.
+func Name(object metav1.Object) string { return cache.MetaObjectToName(object).String() }

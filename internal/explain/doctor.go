@@ -35,11 +35,9 @@ type Ailment struct {
 type Checkup struct {
 	// Silent says why Davit's own API does not answer, if so.
 	Silent   error
-	Catalogs []v1alpha1.CatalogSource
+	Catalogs v1alpha1.CatalogSourceList
 	// OLM are the Deployments that have the labels of its controllers.
-	OLM []appsv1.Deployment
-	// Workloads are those of each operator.
-	Workloads map[*Operator][]Workload
+	OLM appsv1.DeploymentList
 	// Recorded has the CSVs that Davit has a record of, and is nil if that is unknown.
 	Recorded sets.Set[types.UID]
 	// Parts are CRDs, copied CSVs, and the cluster-scoped objects that are labelled as a CSV's. They need every namespace's CSVs.
@@ -49,8 +47,7 @@ type Checkup struct {
 type ailments []Ailment
 
 func (a *ailments) add(kind, what string, object metav1.Object, cause, remedy string) {
-	subject := what + " " + strings.TrimPrefix(object.GetNamespace()+"/"+object.GetName(), "/")
-	*a = append(*a, Ailment{kind, subject, []Finding{{Cause: cause, Remedy: remedy}}})
+	*a = append(*a, Ailment{kind, what + " " + Name(object), []Finding{{Cause: cause, Remedy: remedy}}})
 }
 
 // CatalogState is a catalog's last observed state.
@@ -58,20 +55,20 @@ func CatalogState(source *v1alpha1.CatalogSource) string {
 	return cmp.Or(source.Status.GRPCConnectionState, &v1alpha1.GRPCConnectionState{}).LastObservedState
 }
 
-// Examine lists what is stuck, and then what is orphaned. The operators are the cluster's own.
-func (c *Cluster) Examine(operators []*Operator, checkup Checkup) []Ailment {
+// Examine lists what is stuck, and then what is orphaned.
+func (c *Cluster) Examine(checkup Checkup) []Ailment {
 	found := ailments{}
 	if checkup.Silent != nil {
 		remedy := `look at the pod of Deployment davit, or install it: davit manifests --help`
 		found = append(found, Ailment{Stuck, "Davit", []Finding{{Cause: checkup.Silent.Error(), Remedy: remedy}}})
 	}
-	for _, deployment := range checkup.OLM {
+	for _, deployment := range checkup.OLM.Items {
 		if *deployment.Spec.Replicas > 0 && slices.ContainsFunc(deployment.Spec.Template.Spec.Containers, naming.RunsOLM) {
 			found.add(Stuck, "Deployment", &deployment, "it runs OLM, and Davit manages nothing meanwhile", "davit takeover")
 		}
 	}
-	for i := range checkup.Catalogs {
-		source := &checkup.Catalogs[i]
+	for i := range checkup.Catalogs.Items {
+		source := &checkup.Catalogs.Items[i]
 		// A ready one may still name an invalid package, or a poll that failed.
 		if source.Status.Message != "" || CatalogState(source) != "READY" {
 			found.add(Stuck, "catalog", source, cmp.Or(source.Status.Message, "it has not been read yet"),
@@ -87,41 +84,39 @@ func (c *Cluster) Examine(operators []*Operator, checkup Checkup) []Ailment {
 			found.add(Stuck, "namespace", &metav1.ObjectMeta{Name: namespace}, "it has several OperatorGroups: "+strings.Join(names, ", "), "delete all but one")
 		}
 	}
-	for _, o := range operators {
-		found.operator(o, operators, checkup.Workloads[o])
-		if reason, _ := o.State(); checkup.Recorded != nil && o.Subscription != nil && o.CSV != nil && reason == Ready && !checkup.Recorded.Has(o.CSV.UID) {
-			found.add(Orphaned, "operator", &metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name},
-				"Davit has no record of its bundle, so cannot repair it", "its next upgrade writes one")
-		}
+	for _, o := range c.Operators() {
+		found.operator(c, o, checkup)
 	}
-	found.plans(c, operators)
+	found.plans(c)
 	found.parts(c, checkup.Parts)
 	slices.SortStableFunc(found, func(a, b Ailment) int { return cmp.Compare(b.Kind, a.Kind) })
 	return found
 }
 
-func (a *ailments) operator(o *Operator, operators []*Operator, workloads []Workload) {
+func (a *ailments) operator(c *Cluster, o *Operator, checkup Checkup) {
 	name := &metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name}
-	obstacles := o.Obstacles(workloads)
+	obstacles := o.Obstacles()
 	if _, hold := o.Upgrade(Offer{}); len(obstacles) == 0 && (o.Settings().Paused || o.Waiting() != nil) {
 		obstacles = []Finding{*hold}
 	}
 	if len(obstacles) > 0 {
-		*a = append(*a, Ailment{Stuck, "operator " + o.Namespace + "/" + o.Name, obstacles})
+		*a = append(*a, Ailment{Stuck, "operator " + Name(name), obstacles})
 	}
 	switch {
 	case o.CSV != nil && o.CSV.DeletionTimestamp != nil:
 		a.add(Stuck, "operator", name, "its deletion waits for finalizers: "+strings.Join(o.CSV.Finalizers, ", "), "see that whatever owns them runs")
 	case o.Subscription == nil:
 		a.add(Orphaned, "operator", name, "it has no Subscription, so it gets no upgrades", "adopt it: "+o.Command("install")+"; or remove it: "+o.Command("uninstall"))
-	case o.Generated() && o.CSV != nil && len(o.Dependents(operators)) == 0:
+	case o.Generated() && o.CSV != nil && !slices.ContainsFunc(c.Operators(), func(other *Operator) bool { return other.Needs(o) }):
 		a.add(Orphaned, "operator", name, "it came as a dependency, and nothing needs it any more", o.Command("uninstall"))
+	case checkup.Recorded != nil && o.CSV != nil && o.State() == Ready && !checkup.Recorded.Has(o.CSV.UID):
+		a.add(Orphaned, "operator", name, "Davit has no record of its bundle, so cannot repair it", "its next upgrade writes one")
 	}
 }
 
-func (a *ailments) plans(c *Cluster, operators []*Operator) {
+func (a *ailments) plans(c *Cluster) {
 	followed, subscribed := sets.New[*v1alpha1.InstallPlan](), sets.New[types.UID]()
-	for _, o := range operators {
+	for _, o := range c.Operators() {
 		if followed.Insert(o.Plan); o.Subscription != nil {
 			subscribed.Insert(o.Subscription.UID)
 		}
@@ -139,7 +134,7 @@ func (a *ailments) parts(c *Cluster, parts []metav1.PartialObjectMetadata) {
 	owners, crds := sets.New[naming.Owner](), sets.New[string]()
 	for i := range c.CSVs {
 		owners.Insert(naming.CSVOwner(&c.CSVs[i]))
-		crds = crds.Union(usedCRDs(&c.CSVs[i]))
+		crds.Insert(usedCRDs(&c.CSVs[i])...)
 	}
 	for i := range parts {
 		switch part := &parts[i]; part.Kind {
@@ -167,13 +162,4 @@ func (a *ailments) parts(c *Cluster, parts []metav1.PartialObjectMetadata) {
 			}
 		}
 	}
-}
-
-// usedCRDs are those that a CSV owns or requires.
-func usedCRDs(csv *CSV) sets.Set[string] {
-	names := sets.New[string]()
-	for _, crd := range slices.Concat(csv.Spec.CustomResourceDefinitions.Owned, csv.Spec.CustomResourceDefinitions.Required) {
-		names.Insert(crd.Name)
-	}
-	return names
 }

@@ -26,9 +26,7 @@ func csv(namespace, name, targets string, properties ...bundle.Property) explain
 	return made
 }
 
-func operators(csvs ...explain.CSV) []*explain.Operator {
-	return (&explain.Cluster{CSVs: csvs}).Operators()
-}
+func with(csvs ...explain.CSV) *explain.Cluster { return &explain.Cluster{CSVs: csvs} }
 
 func TestAPodsOwnErrorIsFound(t *testing.T) {
 	container := func(state, last corev1.ContainerState, restarts int32) corev1.PodStatus {
@@ -59,8 +57,9 @@ func TestAPodsOwnErrorIsFound(t *testing.T) {
 			pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "p"}, Status: test.status}
 			pod.Spec.Containers = []corev1.Container{{Env: []corev1.EnvVar{{Name: "OPERATOR_CONDITION_NAME", Value: version}}}}
 			troubled := explain.Pod{Pod: pod, Warnings: []corev1.Event{{Reason: "FailedMount", Message: "no volume"}}}
-			found := operators(csv("n", "a", ""))[0].Obstacles([]explain.Workload{{Deployment: &appsv1.Deployment{}, Pods: []explain.Pod{troubled, troubled}}})
-			NewWithT(t).Expect(found).To(ConsistOf(And(HaveField("Cause", "pod p "+cause), HaveField("Lasting", test.lasting && own))))
+			o := with(csv("n", "a", "")).Operators()[0]
+			o.Workloads = []explain.Workload{{Deployment: &appsv1.Deployment{}, Pods: []explain.Pod{troubled, troubled}}}
+			NewWithT(t).Expect(o.Obstacles()).To(ConsistOf(And(HaveField("Cause", "pod p "+cause), HaveField("Lasting", test.lasting && own))))
 		}
 	}
 }
@@ -69,11 +68,11 @@ func TestAProviderIsNeededOnlyWhereItServes(t *testing.T) {
 	api := bundle.API{Group: "g", Version: "v1", Kind: "K"}
 	provides, requires := bundle.NewProperty(bundle.TypeAPI, api), bundle.NewProperty(bundle.TypeAPIRequired, api)
 	anythingElse := bundle.NewProperty(bundle.TypeConstraint, map[string]any{"not": map[string]any{"constraints": []any{map[string]any{"gvk": api}}}})
-	all := operators(csv("a", "beside", "a", provides), csv("a", "user", "a", requires, anythingElse), csv("b", "apart", "b", provides),
+	all := with(csv("a", "beside", "a", provides), csv("a", "user", "a", requires, anythingElse), csv("b", "apart", "b", provides),
 		csv("c", "global", "", provides), csv("d", "unrelated", ""))
 	var needed []string
-	for _, o := range all {
-		if len(o.Dependents(all)) > 0 {
+	for _, o := range all.Operators() {
+		if len(all.Dependents(o)) > 0 {
 			needed = append(needed, o.Name)
 		}
 	}
@@ -88,10 +87,10 @@ func TestDataIsAnOperatorsOwnOnlyWhereNoOtherWatchesIt(t *testing.T) {
 	for _, namespace := range []string{"a", "b", "both", "nobodys", ""} {
 		resources = append(resources, metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "x"}})
 	}
-	g, both, alone := NewWithT(t), operators(mine, rival), operators(mine)
-	g.Expect(both[0].DataOf("things", resources, both)).To(And(HaveField("Names", ConsistOf("a/x")), HaveField("Shared", true)))
-	g.Expect(alone[0].DataOf("things", resources, alone)).To(And(HaveField("Names", ConsistOf("a/x", "both/x", "x")), HaveField("Shared", true)))
-	g.Expect(alone[0].DataOf("things", resources[:1], alone).Shared).To(BeFalse())
+	g, both, alone := NewWithT(t), with(mine, rival), with(mine)
+	g.Expect(both.DataOf(both.Operators()[0], "things", resources)).To(And(HaveField("Names", ConsistOf("a/x")), HaveField("Shared", true)))
+	g.Expect(alone.DataOf(alone.Operators()[0], "things", resources)).To(And(HaveField("Names", ConsistOf("a/x", "both/x", "x")), HaveField("Shared", true)))
+	g.Expect(alone.DataOf(alone.Operators()[0], "things", resources[:1]).Shared).To(BeFalse())
 }
 
 func TestWhatOutlivesItsOperatorIsFound(t *testing.T) {
@@ -107,7 +106,7 @@ func TestWhatOutlivesItsOperatorIsFound(t *testing.T) {
 		Plans: []v1alpha1.InstallPlan{{ObjectMeta: metav1.ObjectMeta{Namespace: "a", Name: "lost"}}},
 	}
 	var found []string
-	for _, ailment := range cluster.Examine(cluster.Operators(), explain.Checkup{Parts: []metav1.PartialObjectMetadata{
+	for _, ailment := range cluster.Examine(explain.Checkup{Parts: []metav1.PartialObjectMetadata{
 		part("ClusterRole", "kept", of("runs"), nil), part("ClusterRole", "left", of("gone"), nil), part("APIService", "dead", of("gone"), nil),
 		part(bundle.CRDKind, "kept", nil, naming.Alongside("a", "runs")), part(bundle.CRDKind, "left", nil, naming.Alongside("a", "gone")), part(bundle.CRDKind, "foreign", nil, nil),
 		part(naming.CSVKind, "runs", map[string]string{naming.CopiedFrom: "a"}, nil), part(naming.CSVKind, "gone", map[string]string{naming.CopiedFrom: "a"}, nil),
@@ -124,8 +123,8 @@ func TestARunningOperatorWithoutARecordIsFound(t *testing.T) {
 	subscription.Status.SetCondition(v1alpha1.SubscriptionCondition{Type: settings.Ready, Status: corev1.ConditionTrue, Message: settings.Stamp(&subscription)})
 	cluster := &explain.Cluster{Subscriptions: []v1alpha1.Subscription{subscription}, CSVs: []explain.CSV{csv("a", "runs", "")}}
 	g := NewWithT(t)
-	g.Expect(cluster.Examine(cluster.Operators(), explain.Checkup{})).To(BeEmpty())
-	g.Expect(cluster.Examine(cluster.Operators(), explain.Checkup{Recorded: sets.New[types.UID]("other")})).To(ConsistOf(HaveField("Subject", "operator a/p")))
+	g.Expect(cluster.Examine(explain.Checkup{})).To(BeEmpty())
+	g.Expect(cluster.Examine(explain.Checkup{Recorded: sets.New[types.UID]("other")})).To(ConsistOf(HaveField("Subject", "operator a/p")))
 }
 
 func TestARemedyIsSafeToPasteIntoAShell(t *testing.T) {

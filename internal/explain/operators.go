@@ -28,6 +28,10 @@ type Cluster struct {
 	CSVs          []CSV
 	Plans         []v1alpha1.InstallPlan
 	Groups        []operatorsv1.OperatorGroup
+	// Refusal says why it holds one namespace, where all were asked for.
+	Refusal error
+
+	operators []*Operator
 }
 
 // Operator is a Subscription, or a CSV that has none.
@@ -40,14 +44,22 @@ type Operator struct {
 	CSV   *CSV
 	Older []*CSV
 	// Plan is the one that the Subscription refers to.
-	Plan   *v1alpha1.InstallPlan
+	Plan *v1alpha1.InstallPlan
+	// Workloads are empty until someone looks at them.
+	Workloads []Workload
+
 	traits bundle.Traits
+	// global says that it works in all namespaces.
+	global bool
 }
 
 type key struct{ namespace, name string }
 
-// Operators are sorted by namespace and name.
+// Operators are sorted by namespace and name, and are the same on each call.
 func (c *Cluster) Operators() []*Operator {
+	if c.operators != nil {
+		return c.operators
+	}
 	csvs, successors, plans := map[key]*CSV{}, map[key]*CSV{}, map[key]*v1alpha1.InstallPlan{}
 	for i := range c.CSVs {
 		csv := &c.CSVs[i]
@@ -56,18 +68,17 @@ func (c *Cluster) Operators() []*Operator {
 	for i := range c.Plans {
 		plans[key{c.Plans[i].Namespace, c.Plans[i].Name}] = &c.Plans[i]
 	}
-	var operators []*Operator
 	taken := map[*CSV]bool{}
 	add := func(o *Operator) {
 		if o.CSV != nil {
 			o.traits, _ = bundle.InstalledTraits(o.CSV, o.Name)
 			o.Name = cmp.Or(o.Name, o.traits.Package, o.CSV.Name)
-			taken[o.CSV] = true
+			o.global, taken[o.CSV] = tenancy.MemberTargets(o.CSV).All(), true
 			for old := csvs[key{o.Namespace, o.CSV.Spec.Replaces}]; old != nil && !taken[old]; old = csvs[key{o.Namespace, old.Spec.Replaces}] {
 				o.Older, taken[old] = append(o.Older, old), true
 			}
 		}
-		operators = append(operators, o)
+		c.operators = append(c.operators, o)
 	}
 	for i := range c.Subscriptions {
 		s := &c.Subscriptions[i]
@@ -89,16 +100,19 @@ func (c *Cluster) Operators() []*Operator {
 			}
 		}
 	}
-	slices.SortStableFunc(operators, func(a, b *Operator) int {
+	slices.SortStableFunc(c.operators, func(a, b *Operator) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	return operators
+	return c.operators
 }
 
-// Named picks the operators whose Subscription has a name or, failing that, whose package or CSV has.
-func Named(operators []*Operator, name string) []*Operator {
+// Named picks the operators whose Subscription has a name or, failing that, whose package or CSV has. The empty namespace is all.
+func (c *Cluster) Named(namespace, name string) []*Operator {
 	var exact, others []*Operator
-	for _, o := range operators {
+	for _, o := range c.Operators() {
+		if namespace != "" && o.Namespace != namespace {
+			continue
+		}
 		if o.Subscription != nil && o.Subscription.Name == name {
 			exact = append(exact, o)
 		} else if o.Name == name || o.CSV != nil && o.CSV.Name == name {
@@ -133,10 +147,20 @@ const (
 	Unseen = "Unseen"
 )
 
-// State is Ready, Unseen, or the reason and the message that say why the operator is not ready.
-func (o *Operator) State() (reason, message string) {
+// State is Ready, Unseen, or the reason why the operator is not ready.
+func (o *Operator) State() string {
+	reason, _ := o.account()
+	return reason
+}
+
+// Runs reports whether the operator's newest CSV has succeeded.
+func (o *Operator) Runs() bool {
+	return o.CSV != nil && o.CSV.Status.Phase == v1alpha1.CSVPhaseSucceeded
+}
+
+func (o *Operator) account() (reason, message string) {
 	if o.Subscription == nil {
-		if o.CSV.Status.Phase == v1alpha1.CSVPhaseSucceeded {
+		if o.Runs() {
 			return Ready, ""
 		}
 		return settings.OperatorNotRunning, describeCSV(o.CSV)
@@ -180,6 +204,14 @@ func (o *Operator) Waiting() *v1alpha1.InstallPlan {
 	return o.Plan
 }
 
+// Catalog is the Subscription's as NAMESPACE/NAME, or empty.
+func (o *Operator) Catalog() string {
+	if o.Subscription == nil {
+		return ""
+	}
+	return o.Subscription.Spec.CatalogSourceNamespace + "/" + o.Subscription.Spec.CatalogSource
+}
+
 // Generated reports whether Davit made the Subscription, for another operator's sake.
 func (o *Operator) Generated() bool {
 	return o.Subscription != nil && metav1.HasAnnotation(o.Subscription.ObjectMeta, naming.GeneratedBy)
@@ -187,15 +219,12 @@ func (o *Operator) Generated() bool {
 
 // Needs reports whether the provider meets one of the operator's requirements, from where it runs.
 func (o *Operator) Needs(provider *Operator) bool {
-	if o == provider || o.CSV == nil || provider.CSV == nil || o.Namespace != provider.Namespace && !tenancy.MemberTargets(provider.CSV).All() {
-		return false
-	}
-	return resolve.Needs(o.traits, provider.traits)
+	return o != provider && provider.CSV != nil && (o.Namespace == provider.Namespace || provider.global) && resolve.Needs(o.traits, provider.traits)
 }
 
-// Dependents are those of the operators that need this one.
-func (o *Operator) Dependents(operators []*Operator) []*Operator {
-	return slices.DeleteFunc(slices.Clone(operators), func(other *Operator) bool { return !other.Needs(o) })
+// Dependents are the operators that need this one.
+func (c *Cluster) Dependents(o *Operator) []*Operator {
+	return slices.DeleteFunc(slices.Clone(c.Operators()), func(other *Operator) bool { return !other.Needs(o) })
 }
 
 // Names lists operators for someone in a namespace.

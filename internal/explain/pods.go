@@ -26,15 +26,15 @@ type Pod struct {
 }
 
 // Troubled reports whether a pod should be ready and is not.
-func Troubled(pod *corev1.Pod) bool {
-	return pod.DeletionTimestamp == nil && pod.Status.Phase != corev1.PodFailed && !slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+func (p Pod) Troubled() bool {
+	return p.DeletionTimestamp == nil && p.Status.Phase != corev1.PodFailed && !slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
 		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 	})
 }
 
 // Containers are the statuses of all of a pod's, in the order in which they start.
-func Containers(pod *corev1.Pod) []corev1.ContainerStatus {
-	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+func (p Pod) Containers() []corev1.ContainerStatus {
+	return slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses)
 }
 
 // Crash is how a container that should be running last ended, or nil. Previous says that the kubelet has moved on from that run.
@@ -81,7 +81,7 @@ func (p Pod) fault() *Finding {
 			return &Finding{Cause: "cannot be scheduled: " + condition.Message, Remedy: "add a node that fits, or change what the pod asks for in the Subscription's config"}
 		}
 	}
-	for _, container := range Containers(p.Pod) {
+	for _, container := range p.Containers() {
 		waiting := cmp.Or(container.State.Waiting, &corev1.ContainerStateWaiting{})
 		switch waiting.Reason {
 		case "ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull":

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/blang/semver/v4"
+	"github.com/kballard/go-shellquote"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
 	"davit.dev/davit/internal/content"
@@ -23,38 +23,30 @@ type Finding struct {
 	Lasting bool `json:"-"`
 }
 
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
 // command quotes its words, since people paste the line into a shell and a tenant may have chosen the names in it.
 func command(namespace string, words ...string) string {
-	words = append(slices.Clone(words), "-n", namespace)
-	for i, word := range words {
-		if !plainWord.MatchString(word) {
-			words[i] = "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
-		}
-	}
-	return "davit " + strings.Join(words, " ")
+	return shellquote.Join(slices.Concat([]string{"davit"}, words, []string{"-n", namespace})...)
 }
 
 var advice = regexp.MustCompile(`; (see that \w+'s status|review it and set its spec.approved|correct the Subscription or the catalog|remove annotation \S+)$`)
 
 // Obstacles are what keeps the operator from being ready: the Subscription's own account, and then what its pods say.
-func (o *Operator) Obstacles(workloads []Workload) []Finding {
+func (o *Operator) Obstacles() []Finding {
 	var pods []Finding
-	for _, workload := range workloads {
+	for _, workload := range o.Workloads {
 		pods = append(pods, workload.faults(o.CSV.Name)...)
 	}
 	for i := range pods {
 		pods[i].Remedy += o.orRollBack()
 	}
-	reason, message := o.State()
+	reason, message := o.account()
 	if reason == Ready {
 		return pods
 	}
 	// The message's own advice is for people who have only kubectl, and the remedy takes its place.
 	own := Finding{Cause: advice.ReplaceAllString(message, "")}
 	own.Remedy, own.Lasting = o.remedy(reason, message)
-	if csv := o.CSV; csv != nil && csv.Status.Phase != v1alpha1.CSVPhaseSucceeded {
+	if csv := o.CSV; csv != nil && !o.Runs() {
 		if reason == settings.Installing {
 			own.Cause = describeCSV(csv)
 		} else if !strings.Contains(message, csv.Status.Message) {
@@ -68,10 +60,10 @@ func (o *Operator) Obstacles(workloads []Workload) []Finding {
 	return append([]Finding{own}, pods...)
 }
 
-// AilingProviders are those of the operators that this one needs, and that are not ready.
-func (o *Operator) AilingProviders(operators []*Operator) (found []Finding) {
-	for _, other := range operators {
-		if reason, _ := other.State(); reason != Ready && o.Needs(other) {
+// AilingProviders are the operators that this one needs, and that are not ready.
+func (c *Cluster) AilingProviders(o *Operator) (found []Finding) {
+	for _, other := range c.Operators() {
+		if reason := other.State(); reason != Ready && o.Needs(other) {
 			found = append(found, Finding{Cause: fmt.Sprintf("it needs %s, which is not ready (%s)", other, reason), Remedy: other.Command("why")})
 		}
 	}
@@ -157,20 +149,11 @@ func (o *Operator) orUnpin() string {
 }
 
 func (o *Operator) orStay() string {
-	if o.CSV == nil || o.CSV.Status.Phase != v1alpha1.CSVPhaseSucceeded {
+	if !o.Runs() {
 		return ""
 	}
 	return fmt.Sprintf("; or stay on %s: %s", o.Version(), o.Command("pin"))
 }
-
-// Offer is what a catalog has of a package, as far as upgrades go: the CSV and the version at the head of each channel.
-type Offer struct {
-	DefaultChannel string
-	Heads          map[string]Head
-}
-
-// Head is the newest entry of a channel.
-type Head struct{ Name, Version string }
 
 // Channel is the one that the operator follows.
 func (o *Operator) Channel(offer Offer) string {
@@ -185,12 +168,10 @@ func (o *Operator) Upgrade(offer Offer) (version string, hold *Finding) {
 	if o.Subscription == nil {
 		return "", &Finding{Cause: "it has no Subscription", Remedy: "subscribe, which adopts it: " + o.Command("install")}
 	}
-	head := offer.Heads[o.Channel(offer)]
-	if parsed, err := semver.Parse(head.Version); err == nil && o.CSV != nil && head.Name != o.CSV.Name && parsed.GTE(o.CSV.Spec.Version.Version) {
-		version = head.Version
+	if c := offer.Channel(o.Subscription.Spec.Channel); c != nil && o.CSV != nil && c.CurrentCSV != o.CSV.Name && c.Head.Version.GTE(o.CSV.Spec.Version.Version) {
+		version = c.Head.Version.String()
 	}
-	reason, _ := o.State()
-	switch heldBack := o.Condition(settings.HeldBack); {
+	switch reason, heldBack := o.State(), o.Condition(settings.HeldBack); {
 	case o.Settings().Paused:
 		hold = &Finding{Cause: "it is paused", Remedy: o.Command("resume")}
 	case o.Waiting() != nil:
@@ -213,19 +194,17 @@ func (o *Operator) Upgrade(offer Offer) (version string, hold *Finding) {
 }
 
 // NewerChannels names the other channels whose head is past the installed version.
-func (o *Operator) NewerChannels(offer Offer) []Finding {
-	var found []Finding
-	for channel, head := range offer.Heads {
-		if version, err := semver.Parse(head.Version); err == nil && o.CSV != nil && channel != o.Channel(offer) && version.GT(o.CSV.Spec.Version.Version) {
-			found = append(found, Finding{Cause: fmt.Sprintf("channel %s, which it does not follow, has %s", channel, head.Version), Remedy: o.Command("upgrade", "--channel", channel)})
+func (o *Operator) NewerChannels(offer Offer) (found []Finding) {
+	for _, c := range offer.Channels {
+		if o.CSV != nil && c.Name != o.Channel(offer) && c.Head.Version.GT(o.CSV.Spec.Version.Version) {
+			found = append(found, Finding{Cause: fmt.Sprintf("channel %s, which it does not follow, has %s", c.Name, c.Head.Version), Remedy: o.Command("upgrade", "--channel", c.Name)})
 		}
 	}
-	slices.SortFunc(found, func(a, b Finding) int { return cmp.Compare(a.Cause, b.Cause) })
 	return found
 }
 
 // Purpose says why the operator is installed at all.
-func (o *Operator) Purpose(operators []*Operator) Finding {
+func (c *Cluster) Purpose(o *Operator) Finding {
 	var purpose Finding
 	switch s := o.Subscription; {
 	case s == nil:
@@ -233,12 +212,15 @@ func (o *Operator) Purpose(operators []*Operator) Finding {
 	case o.Generated():
 		purpose.Cause = "Davit subscribed to it as a dependency"
 	default:
-		purpose.Cause = fmt.Sprintf("Subscription %s asks for it from catalog %s/%s", s.Name, s.Spec.CatalogSourceNamespace, s.Spec.CatalogSource)
+		purpose.Cause = fmt.Sprintf("Subscription %s asks for it from catalog %s", s.Name, o.Catalog())
 	}
-	if dependents := o.Dependents(operators); len(dependents) > 0 {
+	if dependents := c.Dependents(o); len(dependents) > 0 {
 		purpose.Details = []string{"needed by " + Names(dependents, o.Namespace)}
-	} else if o.Generated() && o.CSV != nil {
+	} else if o.Generated() && o.CSV != nil && c.Refusal == nil {
 		purpose.Details, purpose.Remedy = []string{"nothing needs it any more"}, o.Command("uninstall")
+	}
+	if c.Refusal != nil {
+		purpose.Details = append(purpose.Details, c.Refusal.Error())
 	}
 	return purpose
 }

@@ -29,7 +29,7 @@ import (
 
 func bundleFindings(files fs.FS) []Finding {
 	report, metadata := bundle.Inspect(files), bundle.InspectMetadata(files)
-	l := &linter{errors: slices.Concat(report.Faults, metadata.Faults)}
+	l := &linter{faults: slices.Concat(report.Faults, metadata.Faults)}
 	in := func(name string) manifest.Place { return manifest.Place{File: path.Join(metadata.Dir, name), Line: 1} }
 	if metadata.Package == "" && len(metadata.Faults) == 0 {
 		l.fail(in("annotations.yaml"), "annotations", "annotation %s must name the package", bundle.PackageKey)

@@ -3,14 +3,16 @@ package lint
 
 import (
 	"cmp"
+	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"math"
 	"runtime"
 	"slices"
 
 	"github.com/blang/semver/v4"
-	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/util/workqueue"
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/catalog"
@@ -32,30 +34,28 @@ type Finding struct {
 	Message  string `json:"message"`
 }
 
-type linter struct {
-	errors, warnings []manifest.Fault
-}
+type linter struct{ faults []manifest.Fault }
+
+// warning marks the error of a fault that is no more than that.
+type warning struct{ error }
 
 func (l *linter) fail(at manifest.Place, field, format string, args ...any) {
-	l.errors = append(l.errors, at.Faultf(field, format, args...))
+	l.faults = append(l.faults, at.Faultf(field, format, args...))
 }
 
 func (l *linter) warn(at manifest.Place, field, format string, args ...any) {
-	l.warnings = append(l.warnings, at.Faultf(field, format, args...))
+	l.fail(at, field, "%w", warning{fmt.Errorf(format, args...)})
 }
 
 func (l *linter) findings(files fs.FS) []Finding {
-	var faults []*manifest.Fault
-	for _, list := range [][]manifest.Fault{l.errors, l.warnings} {
-		for i := range list {
-			faults = append(faults, &list[i])
-		}
+	faults, found := make([]*manifest.Fault, len(l.faults)), make([]Finding, len(l.faults))
+	for i := range l.faults {
+		faults[i] = &l.faults[i]
 	}
 	manifest.Pinpoint(files, faults)
-	found := []Finding{}
 	for i, fault := range faults {
-		found = append(found, Finding{File: fault.File, Line: fault.Line, Severity: Error, Message: fault.Err.Error()})
-		if i >= len(l.errors) {
+		found[i] = Finding{File: fault.File, Line: fault.Line, Severity: Error, Message: fault.Err.Error()}
+		if errors.As(fault.Err, new(warning)) {
 			found[i].Severity = Warning
 		}
 	}
@@ -76,30 +76,24 @@ func Files(files fs.FS) ([]Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &linter{errors: slices.Concat(report.Unread, report.Invalid)}
-	if len(report.Index.Packages)+len(l.errors) == 0 {
+	l := &linter{faults: slices.Concat(report.Unread, report.Invalid)}
+	if len(report.Index.Packages)+len(l.faults) == 0 {
 		l.fail(manifest.Place{}, "", "there is no package here, and no bundle")
 	}
 	perPackage := make([]linter, len(report.Index.Packages))
-	var workers errgroup.Group
-	workers.SetLimit(runtime.GOMAXPROCS(0))
-	for i, pkg := range report.Index.Packages {
-		workers.Go(func() error {
-			malformed := map[string]error{}
-			for _, b := range pkg.Bundles {
-				perPackage[i].listedBundle(b, report.Places[b], malformed)
-			}
-			if pkg.Err == nil {
-				perPackage[i].heads(report, pkg)
-			}
-			return nil
-		})
-	}
-	err = workers.Wait()
+	workqueue.ParallelizeUntil(context.Background(), runtime.GOMAXPROCS(0), len(perPackage), func(i int) {
+		pkg, malformed := report.Index.Packages[i], map[string]error{}
+		for _, b := range pkg.Bundles {
+			perPackage[i].listedBundle(b, report.Places[b], malformed)
+		}
+		if pkg.Err == nil {
+			perPackage[i].heads(report, pkg)
+		}
+	})
 	for _, found := range perPackage {
-		l.errors, l.warnings = append(l.errors, found.errors...), append(l.warnings, found.warnings...)
+		l.faults = append(l.faults, found.faults...)
 	}
-	return l.findings(files), err
+	return l.findings(files), nil
 }
 
 // listedBundle remembers the verdict on each requirement, since most versions of a package repeat them.
@@ -129,7 +123,7 @@ func (l *linter) listedBundle(b *catalog.Bundle, at manifest.Place, malformed ma
 	}
 	var embedded linter
 	embedded.content(&bundle.Report{Bundle: *content})
-	for _, fault := range embedded.errors {
+	for _, fault := range embedded.faults {
 		l.fail(at, "properties", "bundle %q: %w", b.Name, fault.Err)
 	}
 }

@@ -8,7 +8,7 @@ import (
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/kube"
 )
 
 type version = extensionsv1.CustomResourceDefinitionVersion
@@ -55,7 +55,7 @@ func versionChanges(was, is version) []string {
 	if is.Deprecated && !was.Deprecated {
 		changes = append(changes, "is deprecated")
 	}
-	if !same(was.Subresources, is.Subresources) {
+	if !kube.Same(was.Subresources, is.Subresources) {
 		changes = append(changes, "changes its subresources")
 	}
 	if was.Schema != nil && is.Schema != nil && was.Schema.OpenAPIV3Schema != nil && is.Schema.OpenAPIV3Schema != nil {
@@ -64,9 +64,9 @@ func versionChanges(was, is version) []string {
 	return changes
 }
 
-type schema = extensionsv1.JSONSchemaProps
+type props = extensionsv1.JSONSchemaProps
 
-func schemaChanges(changes []string, path string, was, is schema) []string {
+func schemaChanges(changes []string, path string, was, is props) []string {
 	if was.Type != is.Type {
 		return append(changes, fmt.Sprintf("changes %s from %q to %q", path, was.Type, is.Type))
 	}
@@ -75,7 +75,7 @@ func schemaChanges(changes []string, path string, was, is schema) []string {
 			changes = append(changes, "requires "+path+"."+name)
 		}
 	}
-	if !same(rulesOf(was), rulesOf(is)) {
+	if !kube.Same(rulesOf(was), rulesOf(is)) {
 		changes = append(changes, "changes the validation or default of "+max(path, "."))
 	}
 	old, next := partsOf(was), partsOf(is)
@@ -94,8 +94,8 @@ func schemaChanges(changes []string, path string, was, is schema) []string {
 	return changes
 }
 
-func partsOf(s schema) map[string]schema {
-	parts := map[string]schema{}
+func partsOf(s props) map[string]props {
+	parts := map[string]props{}
 	for name, part := range s.Properties {
 		parts["."+name] = part
 	}
@@ -108,9 +108,7 @@ func partsOf(s schema) map[string]schema {
 	return parts
 }
 
-func rulesOf(s schema) schema {
+func rulesOf(s props) props {
 	s.Description, s.Title, s.Example, s.Required, s.Properties, s.Items, s.AdditionalProperties = "", "", nil, nil, nil, nil, nil
 	return s
 }
-
-func same(a, b any) bool { return string(naming.JSON(a)) == string(naming.JSON(b)) }

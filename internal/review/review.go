@@ -8,17 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
-	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"davit.dev/davit/internal/bundle"
-	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
-	"davit.dev/davit/internal/render"
 )
 
 // Object is any Kubernetes object.
@@ -53,9 +46,9 @@ type Diff struct {
 	DroppedRights []Right  `json:"droppedRights"`
 }
 
-// Compare takes objects that all name the operator's namespace, as for Rights.
-func Compare(before, after []*Object) Diff {
-	had, gets := grantsOf(before), grantsOf(after)
+// Compare takes what an operator in a namespace has, and what it would get.
+func Compare(namespace string, before, after []*Object) Diff {
+	had, gets := grantsOf(namespace, before), grantsOf(namespace, after)
 	diff := Diff{NewRights: gets.beyond(had), DroppedRights: had.beyond(gets), CRDs: []Change{}, Objects: []Change{}}
 	old, next := byKey(before), byKey(after)
 	for _, key := range slices.Sorted(maps.Keys(next)) {
@@ -82,7 +75,8 @@ func Compare(before, after []*Object) Diff {
 func byKey(objects []*Object) map[string]*Object {
 	found := map[string]*Object{}
 	for _, object := range Distinct(objects) {
-		if object.GetLabels()[naming.PermissionsHash] == "" {
+		// A bundle can put the label on any object of its own.
+		if object.GetLabels()[naming.PermissionsHash] == "" || !isRole(object) && !isBinding(object) {
 			found[Key(object)] = object
 		}
 	}
@@ -152,62 +146,4 @@ func flatten(leaves map[string]string, path string, value any) {
 	default:
 		leaves[path] = string(naming.JSON(value))
 	}
-}
-
-// WithRunning adds what runs each CSV among the objects: Deployments, Services, webhooks and APIServices, all without their certificates.
-func WithRunning(objects []*Object) ([]*Object, error) {
-	all := slices.Clone(objects)
-	for _, object := range objects {
-		if object.GetKind() != naming.CSVKind {
-			continue
-		}
-		csv := &v1alpha1.ClusterServiceVersion{}
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, csv); err != nil {
-			return nil, fmt.Errorf("%s: %w", Key(object), err)
-		}
-		more, err := running(csv)
-		if err != nil {
-			return nil, fmt.Errorf("%s: %w", Key(object), err)
-		}
-		all = append(all, more...)
-	}
-	return all, nil
-}
-
-func running(csv *v1alpha1.ClusterServiceVersion) ([]*Object, error) {
-	var typed []client.Object
-	for _, entry := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
-		typed = append(typed, render.Deployment(csv, entry, render.Settings{}))
-		if len(render.Ports(csv, entry.Name)) > 0 {
-			typed = append(typed, render.Service(csv, entry, nil))
-		}
-	}
-	for _, webhook := range csv.Spec.WebhookDefinitions {
-		if webhook.Type == v1alpha1.ConversionWebhook {
-			continue
-		}
-		configuration, err := render.Admission(csv, webhook, &operatorsv1.OperatorGroup{}, nil)
-		if err != nil {
-			return nil, err
-		}
-		configuration.SetName(webhook.GenerateName) // The rest of the name comes from a UID that no CSV has yet.
-		typed = append(typed, configuration)
-	}
-	for _, api := range csv.Spec.APIServiceDefinitions.Owned {
-		typed = append(typed, render.APIService(csv, api, nil))
-	}
-	var objects []*Object
-	for _, item := range typed {
-		kind, err := apiutil.GVKForObject(item, kube.Scheme)
-		if err != nil {
-			return nil, err
-		}
-		item.GetObjectKind().SetGroupVersionKind(kind)
-		object, err := render.Unstructured(item)
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, object)
-	}
-	return objects, nil
 }

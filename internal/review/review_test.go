@@ -51,7 +51,7 @@ func TestARightIsNewExactlyWhenNoOldRuleCoversIt(t *testing.T) {
 				want[r] = true
 			}
 		}
-		for _, right := range review.Compare(objects(granting(before)...), objects(granting(after)...)).NewRights {
+		for _, right := range review.Compare("", objects(granting(before)...), objects(granting(after)...)).NewRights {
 			for _, verb := range right.Verbs {
 				got[rule{map[string]string{review.Namespaced: "Role", review.ClusterWide: "ClusterRole"}[right.Scope], right.Resource, verb}] = true
 			}
@@ -64,11 +64,16 @@ func TestCRDChangesLeaveDescriptionsOut(t *testing.T) {
 	crd := func(versions string) []*review.Object {
 		return objects(`{kind: CustomResourceDefinition, metadata: {name: c}, spec: {versions: [` + versions + `]}}`)
 	}
-	diff := review.Compare(
+	diff := review.Compare("",
 		crd(`{name: v0}, {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {description: old, properties:
   {size: {type: string}, mode: {enum: [a, b]}, list: {items: {properties: {old: {}}}}}}}}`),
 		crd(`{name: v2, storage: true}, {name: v1, schema: {openAPIV3Schema: {description: new, required: [size], properties:
   {size: {type: integer}, mode: {enum: [a]}, list: {items: {properties: {new: {}}}}}}}}`))
 	NewWithT(t).Expect(diff.CRDs[0].Details).To(HaveExactElements("v0 is removed", "v2 is added", "v2 becomes the stored version", "v1 is no longer served",
 		"v1 requires .size", "v1 drops .list[*].old", "v1 adds .list[*].new", "v1 changes the validation or default of .mode", `v1 changes .size from "string" to "integer"`))
+}
+
+func TestABundleCannotLabelAnObjectOutOfADiff(t *testing.T) {
+	labelled := objects(`{kind: NetworkPolicy, metadata: {name: open, labels: {olm.permissions.hash: x}}}`)
+	NewWithT(t).Expect(review.Compare("", nil, labelled).Objects).To(ConsistOf(review.Change{Action: "add", Object: "NetworkPolicy open"}))
 }

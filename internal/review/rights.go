@@ -2,7 +2,6 @@ package review
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
@@ -34,7 +33,7 @@ type grants struct {
 	roles map[holder][]string
 }
 
-func grantsOf(objects []*Object) grants {
+func grantsOf(namespace string, objects []*Object) grants {
 	g := grants{rules: map[holder][]rbacv1.PolicyRule{}, roles: map[holder][]string{}}
 	roles := map[string]*rbacv1.ClusterRole{}
 	for _, object := range objects {
@@ -53,7 +52,7 @@ func grantsOf(objects []*Object) grants {
 			to := holder{subject.Name, Namespaced}
 			if subject.Kind != rbacv1.ServiceAccountKind {
 				to.subject = subject.Kind + " " + subject.Name
-			} else if subject.Namespace != "" && subject.Namespace != object.GetNamespace() {
+			} else if subject.Namespace != "" && subject.Namespace != namespace {
 				to.subject = subject.Namespace + "/" + subject.Name
 			}
 			if object.GetKind() == "ClusterRoleBinding" {
@@ -75,8 +74,10 @@ func isRole(object *Object) bool {
 
 func isBinding(object *Object) bool { return strings.HasSuffix(object.GetKind(), "RoleBinding") }
 
-// Rights lists what the objects let their subjects do. Each object, cluster-scoped or not, must name the operator's namespace.
-func Rights(objects []*Object) []Right { return grantsOf(objects).beyond(grants{}) }
+// Rights lists what the objects let their subjects do. Service accounts are those of the operator's namespace unless they say otherwise.
+func Rights(namespace string, objects []*Object) []Right {
+	return grantsOf(namespace, objects).beyond(grants{})
+}
 
 // maxCombinations bounds how far one rule is taken apart. A larger one is shown whole, and as new.
 const maxCombinations = 100_000
@@ -112,7 +113,7 @@ func (g grants) beyond(other grants) []Right {
 		}
 	}
 	rights := []Right{}
-	for at := range maps.Keys(verbs) {
+	for at := range verbs {
 		rights = append(rights, Right{Subject: at.subject, Scope: at.scope, Resource: at.resource, Verbs: sets.List(verbs[at])})
 	}
 	slices.SortFunc(rights, func(a, b Right) int {

@@ -1,12 +1,14 @@
 package takeover
 
 import (
-	"context"
+	"errors"
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"davit.dev/davit/internal/explain"
+	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/settings"
 )
@@ -19,63 +21,106 @@ const (
 	heldAsFrozen, heldForSwap = "manual-neighbour", "swap"
 )
 
-func (s *Swap) hold(ctx context.Context) error {
-	// Once OLM has been stopped, a hold that is missing was removed on purpose.
-	if stopped, err := s.recall(ctx); err != nil || stopped && *s.Controllers[naming.CatalogProgram].Spec.Replicas == 0 {
-		return err
-	}
-	if err := s.readOperators(ctx, s.Client); err != nil {
-		return err
-	}
+func manual(subscription *v1alpha1.Subscription) bool {
+	return subscription.GetInstallPlanApproval() == v1alpha1.ApprovalManual
+}
+
+// frozen tells the Automatic Subscriptions that wait for approval under OLM, which has one plan for a namespace.
+func (s *Survey) frozen() func(*v1alpha1.Subscription) bool {
+	waiting := map[string]bool{}
 	for i := range s.Subscriptions {
-		subscription, why := &s.Subscriptions[i], heldForSwap
-		if s.frozen(subscription) {
-			why = heldAsFrozen
-		} else if manual(subscription) || s.underWay(subscription) {
-			continue
+		if manual(&s.Subscriptions[i]) {
+			waiting[s.Subscriptions[i].Namespace] = true
 		}
-		if err := s.change(ctx, subscription, func() {
+	}
+	return func(subscription *v1alpha1.Subscription) bool {
+		return !manual(subscription) && waiting[subscription.Namespace]
+	}
+}
+
+// underWay tells the Subscriptions for which OLM has begun a move that it has not finished.
+func (s *Survey) underWay() func(*v1alpha1.Subscription) bool {
+	moving := map[*v1alpha1.Subscription]bool{}
+	for _, o := range s.Operators() {
+		moving[o.Subscription] = o.Plan != nil && o.Plan.Status.Phase == v1alpha1.InstallPlanPhaseInstalling ||
+			o.Subscription != nil && o.CSV != nil && o.CSV.Name == o.Subscription.Status.CurrentCSV && arriving(o.CSV.Status)
+	}
+	return func(subscription *v1alpha1.Subscription) bool { return moving[subscription] }
+}
+
+func arriving(csv v1alpha1.ClusterServiceVersionStatus) bool {
+	early := []v1alpha1.ClusterServiceVersionPhase{v1alpha1.CSVPhaseNone, v1alpha1.CSVPhasePending, v1alpha1.CSVPhaseInstallReady, v1alpha1.CSVPhaseInstalling}
+	// OLM takes a failing CSV through the same phases again and again.
+	failed := slices.ContainsFunc(csv.Conditions, func(past v1alpha1.ClusterServiceVersionCondition) bool { return past.Phase == v1alpha1.CSVPhaseFailed })
+	return slices.Contains(early, csv.Phase) && csv.Reason != v1alpha1.CSVReasonRequirementsNotMet && !failed
+}
+
+func (s *Swap) hold() error {
+	// Once OLM has been stopped, a hold that is missing was removed on purpose.
+	if stopped, err := s.recall(); err != nil || stopped && *s.Controllers[naming.CatalogProgram].Spec.Replicas == 0 {
+		return err
+	}
+	if err := s.readOperators(s.Client); err != nil {
+		return err
+	}
+	frozen, underWay := s.frozen(), s.underWay()
+	return s.eachSubscription(func(subscription *v1alpha1.Subscription) error {
+		why := heldForSwap
+		if frozen(subscription) {
+			why = heldAsFrozen
+		} else if manual(subscription) || underWay(subscription) {
+			return nil
+		}
+		return s.change(subscription, func() {
 			if subscription.Annotations[settings.Hold] != "true" {
 				metav1.SetMetaDataAnnotation(&subscription.ObjectMeta, settings.Hold, "true")
 				metav1.SetMetaDataAnnotation(&subscription.ObjectMeta, holdMark, why)
 			}
-		}); err != nil {
+		})
+	})
+}
+
+func (s *Swap) eachSubscription(request func(*v1alpha1.Subscription) error) error {
+	return live.Each(s.Subscriptions, func(i int, _ v1alpha1.Subscription) error { return request(&s.Subscriptions[i]) })
+}
+
+// stillReasons say that Davit has resolved a Subscription and has no plan for it.
+var stillReasons = []string{settings.Running, settings.OperatorNotRunning, settings.ResolutionFailed, settings.OperatorGroupInvalid}
+
+func (s *Swap) release() error {
+	var held []v1alpha1.Subscription
+	// One whose catalog takes too long stays held, which is safe.
+	err := s.Poll(func() (bool, error) {
+		var list v1alpha1.SubscriptionList
+		err := s.List(&list, metav1.NamespaceAll, "")
+		held = slices.DeleteFunc(list.Items, func(subscription v1alpha1.Subscription) bool {
+			return subscription.Annotations[holdMark] != heldForSwap
+		})
+		return err == nil && !slices.ContainsFunc(held, undecided), err
+	})
+	if err != nil && !errors.Is(err, live.ErrTimeout) {
+		return err
+	}
+	for _, subscription := range held {
+		ready, _ := settings.Readiness(&subscription)
+		if undecided(subscription) || !slices.Contains(stillReasons, ready.Reason) {
+			s.Say("%s keeps %s: %s", explain.Name(&subscription), settings.Hold, ready.Message)
+		} else if err := s.change(&subscription, func() { unhold(&subscription) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// stillReasons say that Davit has resolved a Subscription and has no plan for it.
-var stillReasons = []string{settings.Running, settings.OperatorNotRunning, settings.ResolutionFailed, settings.OperatorGroupInvalid}
-
-func (s *Swap) release(ctx context.Context) error {
-	var held []*v1alpha1.Subscription
-	// One whose catalog takes too long stays held, which is safe.
-	_ = s.Poll(func() (bool, error) {
-		err := s.readOperators(ctx, s.Client)
-		held = nil
-		for i := range s.Subscriptions {
-			if s.Subscriptions[i].Annotations[holdMark] == heldForSwap {
-				held = append(held, &s.Subscriptions[i])
-			}
-		}
-		return err == nil && !slices.ContainsFunc(held, undecided), err
-	})
-	for _, subscription := range held {
-		ready, _ := settings.Readiness(subscription)
-		if undecided(subscription) || !slices.Contains(stillReasons, ready.Reason) {
-			s.Say("%s keeps %s: %s", name(subscription), settings.Hold, ready.Message)
-		} else if err := s.change(ctx, subscription, func() { unhold(subscription) }); err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
+func undecided(subscription v1alpha1.Subscription) bool {
+	ready, current := settings.Readiness(&subscription)
+	return !current || ready.Reason == settings.Installing || ready.Reason == settings.Reinstalling
 }
 
-func undecided(subscription *v1alpha1.Subscription) bool {
-	ready, current := settings.Readiness(subscription)
-	return !current || ready.Reason == settings.Installing || ready.Reason == settings.Reinstalling
+func (s *Swap) releaseAll() error {
+	return s.eachSubscription(func(subscription *v1alpha1.Subscription) error {
+		return s.change(subscription, func() { unhold(subscription) })
+	})
 }
 
 func unhold(subscription *v1alpha1.Subscription) {
@@ -83,4 +128,14 @@ func unhold(subscription *v1alpha1.Subscription) {
 		delete(subscription.Annotations, settings.Hold)
 		delete(subscription.Annotations, holdMark)
 	}
+}
+
+// restrained reports whether an Automatic Subscription has a setting that keeps upgrades away, which OLM would not.
+// Of the takeover's own holds only one that keeps a plan waiting counts: a takeover that was cut short leaves one on every Subscription.
+func restrained(subscription *v1alpha1.Subscription) bool {
+	chosen, invalid := settings.Of(subscription)
+	rolledBack := chosen.RollBack && subscription.Status.GetCondition(settings.HeldBack).Message != ""
+	mark, waits := subscription.Annotations[holdMark], subscription.Status.GetCondition(settings.Ready).Reason == settings.RequiresApproval
+	held := chosen.Hold && (mark == "" || mark == heldForSwap && waits)
+	return !manual(subscription) && (invalid != nil || chosen.Range != nil || chosen.Paused || rolledBack || held)
 }

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"davit.dev/davit/internal/explain"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
@@ -29,8 +30,6 @@ var keeperMarks = [][2]string{
 	{"helm.toolkit.fluxcd.io/name", "Flux"}, {"addonmanager.kubernetes.io/mode", "the add-on manager"}, {"objectset.rio.cattle.io/hash", "Fleet"},
 }
 
-func name(object metav1.Object) string { return object.GetNamespace() + "/" + object.GetName() }
-
 // note adds a sentence that ends with the names of the items that match, if any do.
 func note[T any, P interface {
 	*T
@@ -39,7 +38,7 @@ func note[T any, P interface {
 	var names []string
 	for i := range items {
 		if item := P(&items[i]); matches(item) {
-			names = append(names, name(item))
+			names = append(names, explain.Name(item))
 		}
 	}
 	const shown = 50
@@ -51,10 +50,10 @@ func note[T any, P interface {
 func (s *Survey) found() []string {
 	found := []string{
 		fmt.Sprintf("OLM in namespace %s, running %s", s.Namespace, s.Controllers[naming.OLMProgram].Spec.Template.Spec.Containers[0].Image),
-		fmt.Sprintf("ClusterServiceVersions: %d, Subscriptions: %d, catalogs: %d, OperatorGroups: %d", len(s.CSVs), len(s.Subscriptions), len(s.Catalogs), len(s.Groups)),
+		fmt.Sprintf("ClusterServiceVersions: %d, Subscriptions: %d, catalogs: %d, OperatorGroups: %d", len(s.CSVs), len(s.Subscriptions), len(s.Catalogs.Items), len(s.Groups)),
 	}
 	note(&found, "plans that wait for approval", s.Plans, func(p *v1alpha1.InstallPlan) bool { return p.Status.Phase == v1alpha1.InstallPlanPhaseRequiresApproval })
-	note(&found, "installs and upgrades under way", s.Subscriptions, s.underWay)
+	note(&found, "installs and upgrades under way", s.Subscriptions, s.underWay())
 	note(&found, "operators that have failed", s.CSVs, func(csv *kube.CSV) bool { return csv.Status.Phase == v1alpha1.CSVPhaseFailed })
 	return found
 }
@@ -66,7 +65,7 @@ func (s *Survey) Report() Report {
 		"what a plan made is restored when it is deleted or edited, and so is a deleted CSV whose Subscription exists",
 		"an upgrade that OLM had not planned by now gets " + settings.Hold + ", and waits for approval",
 	}}
-	note(&r.Differs, "these get "+settings.Hold+", since a Manual Subscription beside them made them wait", s.Subscriptions, s.frozen)
+	note(&r.Differs, "these get "+settings.Hold+", since a Manual Subscription beside them made them wait", s.Subscriptions, s.frozen())
 	if len(s.ImageRules) > 0 {
 		r.Differs = append(r.Differs, "Davit pulls only through nodes (--node-route-only), so that these still apply: "+strings.Join(s.ImageRules, ", "))
 	}
@@ -85,7 +84,7 @@ func (s *Survey) refusals() (refusals []string) {
 	}
 	for _, part := range parts {
 		if keeper := s.keeperOf(part); keeper != "" {
-			refusals = append(refusals, fmt.Sprintf("%s would bring %s back; take it out of that one's care first", keeper, name(part)))
+			refusals = append(refusals, fmt.Sprintf("%s would bring %s back; take it out of that one's care first", keeper, explain.Name(part)))
 		}
 	}
 	if watched := s.flag(naming.OLMProgram, "watchedNamespaces"); watched != "" {
@@ -117,38 +116,6 @@ func (s *Survey) keeperOf(part metav1.Object) string {
 		}
 	}
 	return ""
-}
-
-// frozen reports whether an Automatic Subscription waits for approval under OLM, which has one plan for a namespace.
-func (s *Survey) frozen(subscription *v1alpha1.Subscription) bool {
-	return !manual(subscription) && slices.ContainsFunc(s.Subscriptions, func(other v1alpha1.Subscription) bool {
-		return other.Namespace == subscription.Namespace && manual(&other)
-	})
-}
-
-func manual(subscription *v1alpha1.Subscription) bool {
-	return subscription.GetInstallPlanApproval() == v1alpha1.ApprovalManual
-}
-
-// underWay reports whether OLM has begun a move that it has not finished.
-func (s *Survey) underWay(subscription *v1alpha1.Subscription) bool {
-	ref := subscription.Status.InstallPlanRef
-	return slices.ContainsFunc(s.Plans, func(p v1alpha1.InstallPlan) bool {
-		return ref != nil && p.UID == ref.UID && p.Status.Phase == v1alpha1.InstallPlanPhaseInstalling
-	}) || slices.ContainsFunc(s.CSVs, func(csv kube.CSV) bool {
-		arriving := []v1alpha1.ClusterServiceVersionPhase{v1alpha1.CSVPhaseNone, v1alpha1.CSVPhasePending, v1alpha1.CSVPhaseInstallReady, v1alpha1.CSVPhaseInstalling}
-		// OLM takes a failing CSV through the same phases again and again.
-		failed := slices.ContainsFunc(csv.Status.Conditions, func(past v1alpha1.ClusterServiceVersionCondition) bool { return past.Phase == v1alpha1.CSVPhaseFailed })
-		return csv.Namespace == subscription.Namespace && csv.Name == subscription.Status.CurrentCSV && slices.Contains(arriving, csv.Status.Phase) &&
-			csv.Status.Reason != v1alpha1.CSVReasonRequirementsNotMet && !failed
-	})
-}
-
-// restrained reports whether an Automatic Subscription has a setting of its user's that keeps upgrades away, which OLM would not.
-func restrained(subscription *v1alpha1.Subscription) bool {
-	chosen, invalid := settings.Of(subscription)
-	rolledBack := chosen.RollBack && subscription.Status.GetCondition(settings.HeldBack).Message != ""
-	return !manual(subscription) && (invalid != nil || chosen.Range != nil || chosen.Paused || rolledBack || chosen.Hold && subscription.Annotations[holdMark] != heldAsFrozen)
 }
 
 // UndoReport describes the way back.

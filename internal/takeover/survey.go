@@ -3,14 +3,12 @@ package takeover
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 
-	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/pflag"
 	appsv1 "k8s.io/api/apps/v1"
@@ -18,12 +16,15 @@ import (
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/deploy"
+	"davit.dev/davit/internal/explain"
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/naming"
 )
 
@@ -36,11 +37,9 @@ type Survey struct {
 	// PackageServer is nil once it has been removed.
 	PackageServer *kube.CSV
 
-	Subscriptions []v1alpha1.Subscription
-	CSVs          []kube.CSV
-	Plans         []v1alpha1.InstallPlan
-	Catalogs      []v1alpha1.CatalogSource
-	Groups        []operatorsv1.OperatorGroup
+	// Cluster leaves the package server out.
+	*explain.Cluster
+	Catalogs v1alpha1.CatalogSourceList
 
 	// OutdatedCRDs are those of OLM's that lack a version which Davit uses.
 	OutdatedCRDs []string
@@ -65,25 +64,25 @@ var imageRules = map[schema.GroupVersionKind]string{
 }
 
 // Look reads the cluster, and writes nothing.
-func Look(ctx context.Context, c client.Client) (*Survey, error) {
+func Look(c *live.Client) (*Survey, error) {
 	s := &Survey{Controllers: map[string]*appsv1.Deployment{}}
-	if err := s.findOLM(ctx, c); err != nil {
+	if err := s.findOLM(c); err != nil {
 		return nil, err
 	}
-	if err := s.readOperators(ctx, c); err != nil {
+	if err := s.readOperators(c); err != nil {
 		return nil, err
 	}
 	for _, wanted := range deploy.CRDs() {
-		live := &extensionsv1.CustomResourceDefinition{}
-		if err := c.Get(ctx, client.ObjectKeyFromObject(wanted), live); client.IgnoreNotFound(err) != nil {
+		served := &extensionsv1.CustomResourceDefinition{}
+		if err := c.Get("", wanted.Name, served); client.IgnoreNotFound(err) != nil {
 			return nil, err
 		}
-		if stored, _ := apihelpers.GetCRDStorageVersion(wanted); !apihelpers.HasServedCRDVersion(live, stored) {
+		if stored, _ := apihelpers.GetCRDStorageVersion(wanted); !apihelpers.HasServedCRDVersion(served, stored) {
 			s.OutdatedCRDs = append(s.OutdatedCRDs, wanted.Name)
 		}
 	}
 	for kind, field := range imageRules {
-		rules, err := listIfServed(ctx, c, kind)
+		rules, err := listIfServed(c, kind)
 		if err != nil {
 			return nil, err
 		}
@@ -95,22 +94,22 @@ func Look(ctx context.Context, c client.Client) (*Survey, error) {
 	}
 	slices.Sort(s.ImageRules)
 	var err error
-	s.ClusterVersions, err = listIfServed(ctx, c, schema.GroupVersionKind{Group: "config.openshift.io", Version: "v1", Kind: "ClusterVersion"})
+	s.ClusterVersions, err = listIfServed(c, schema.GroupVersionKind{Group: "config.openshift.io", Version: "v1", Kind: "ClusterVersion"})
 	return s, err
 }
 
-func listIfServed(ctx context.Context, c client.Client, kind schema.GroupVersionKind) ([]unstructured.Unstructured, error) {
+func listIfServed(c *live.Client, kind schema.GroupVersionKind) ([]unstructured.Unstructured, error) {
 	list := &unstructured.UnstructuredList{}
 	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	if err := c.List(ctx, list); !meta.IsNoMatchError(err) {
+	if err := c.List(list, metav1.NamespaceAll, ""); !meta.IsNoMatchError(err) {
 		return list.Items, client.IgnoreNotFound(err)
 	}
 	return nil, nil
 }
 
-func (s *Survey) findOLM(ctx context.Context, c client.Client) error {
+func (s *Survey) findOLM(c *live.Client) error {
 	var deployments appsv1.DeploymentList
-	if err := c.List(ctx, &deployments, kube.Selector(naming.OLMControllers)); err != nil {
+	if err := c.List(&deployments, metav1.NamespaceAll, naming.OLMControllers); err != nil {
 		return err
 	}
 	for i, deployment := range deployments.Items {
@@ -130,23 +129,14 @@ func (s *Survey) findOLM(ctx context.Context, c client.Client) error {
 	return nil
 }
 
-func (s *Survey) readOperators(ctx context.Context, c client.Client) error {
-	var subscriptions v1alpha1.SubscriptionList
-	var csvs v1alpha1.ClusterServiceVersionList
-	var plans v1alpha1.InstallPlanList
-	var catalogs v1alpha1.CatalogSourceList
-	var groups operatorsv1.OperatorGroupList
-	err := cmp.Or(c.List(ctx, &subscriptions), c.List(ctx, &csvs, kube.Selector("!"+naming.CopiedFrom)), c.List(ctx, &plans), c.List(ctx, &catalogs), c.List(ctx, &groups))
-	s.Subscriptions = slices.DeleteFunc(subscriptions.Items, func(subscription v1alpha1.Subscription) bool { return subscription.Spec == nil })
-	s.Plans, s.Catalogs, s.Groups, s.CSVs, s.PackageServer = plans.Items, catalogs.Items, groups.Items, nil, nil
-	for i, csv := range csvs.Items {
-		if csv.Namespace == s.Namespace && csv.Name == naming.PackageServer {
-			s.PackageServer = &csvs.Items[i]
-		} else {
-			s.CSVs = append(s.CSVs, csv)
-		}
+func (s *Survey) readOperators(c *live.Client) (err error) {
+	s.Cluster, err = c.Read(metav1.NamespaceAll)
+	s.PackageServer = nil
+	if at := slices.IndexFunc(s.CSVs, func(csv kube.CSV) bool { return csv.Namespace == s.Namespace && csv.Name == naming.PackageServer }); at >= 0 {
+		s.PackageServer, s.CSVs = s.CSVs[at].DeepCopy(), slices.Delete(s.CSVs, at, at+1)
 	}
-	return err
+	s.Subscriptions = slices.DeleteFunc(s.Subscriptions, func(subscription v1alpha1.Subscription) bool { return subscription.Spec == nil })
+	return cmp.Or(err, c.List(&s.Catalogs, metav1.NamespaceAll, ""))
 }
 
 // flag reads an argument of one of OLM's controllers. Older releases take it with one dash.
@@ -168,6 +158,16 @@ func (s *Survey) flag(program, name string) string {
 		return s.Namespace // The only variable that its manifests use.
 	}
 	return *value
+}
+
+// globalNamespace is that of OLM's global catalogs. The variable outranks the flag.
+func (s *Survey) globalNamespace() string {
+	for _, variable := range s.Controllers[naming.CatalogProgram].Spec.Template.Spec.Containers[0].Env {
+		if variable.Name == "GLOBAL_CATALOG_NAMESPACE" && variable.Value != "" {
+			return variable.Value
+		}
+	}
+	return s.flag(naming.CatalogProgram, "namespace")
 }
 
 // args make Davit behave as this OLM does.

@@ -2,22 +2,21 @@ package takeover
 
 import (
 	"bytes"
-	"context"
 	"encoding/json"
 	"fmt"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"davit.dev/davit/deploy"
+	"davit.dev/davit/internal/explain"
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/naming"
 )
@@ -25,26 +24,24 @@ import (
 // Swap carries out a takeover or its undoing. Each step looks before it writes, so either can be interrupted and run again.
 type Swap struct {
 	*Survey
-	Client    client.Client
-	Clientset kubernetes.Interface
+	*live.Client
 	// Values are Davit's, without those that the Survey supplies.
 	Values deploy.Values
-	// Say reports progress, and Poll repeats a look until it is done or has taken too long.
-	Say  func(format string, args ...any)
-	Poll func(look func() (done bool, err error)) error
+	// Say reports progress.
+	Say func(format string, args ...any)
 
 	memo memo
 }
 
 type step struct {
 	title string
-	do    func(context.Context) error
+	do    func() error
 }
 
-func (s *Swap) run(ctx context.Context, steps ...step) error {
+func (s *Swap) run(steps ...step) error {
 	for _, step := range steps {
 		s.Say("%s", step.title)
-		if err := step.do(ctx); err != nil {
+		if err := step.do(); err != nil {
 			return fmt.Errorf("%s: %w; running the command again goes on from here", step.title, err)
 		}
 	}
@@ -62,72 +59,51 @@ type memo struct {
 const memoFormat, memoKey = 1, "takeover.json"
 
 func (s *Swap) memoMap() *corev1.ConfigMap {
-	return &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: "davit-takeover"}}
+	return &corev1.ConfigMap{ObjectMeta: s.named("davit-takeover")}
 }
 
-func (s *Swap) recall(ctx context.Context) (found bool, err error) {
+func (s *Swap) recall() (found bool, err error) {
 	stored := s.memoMap()
-	if err := s.Client.Get(ctx, client.ObjectKeyFromObject(stored), stored); err != nil {
+	if err := s.Reread(stored); err != nil {
 		return false, client.IgnoreNotFound(err)
 	}
 	if err := json.Unmarshal([]byte(stored.Data[memoKey]), &s.memo); err != nil || s.memo.Format != memoFormat {
-		return false, fmt.Errorf("ConfigMap %s is damaged, or has a format other than %d", name(stored), memoFormat)
+		return false, fmt.Errorf("ConfigMap %s is damaged, or has a format other than %d", explain.Name(stored), memoFormat)
 	}
 	return true, nil
 }
 
-func (s *Swap) remember(ctx context.Context) error {
-	s.memo.Format = memoFormat
+func (s *Swap) remember() error {
 	stored := s.memoMap()
-	stored.Data = map[string]string{memoKey: string(naming.JSON(s.memo))}
-	if err := s.Client.Create(ctx, stored); !apierrors.IsAlreadyExists(err) {
-		return err
-	}
-	return s.Client.Update(ctx, stored)
-}
-
-// change edits the object as it now is. One that is gone needs no change.
-func (s *Swap) change(ctx context.Context, object client.Object, edit func()) error {
-	return client.IgnoreNotFound(retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		if err := s.reread(ctx, object); err != nil {
-			return err
-		}
-		before := object.DeepCopyObject().(client.Object)
-		if edit(); kube.Same(before, object) {
-			return nil
-		}
-		return s.Client.Patch(ctx, object, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
-	}))
-}
-
-func (s *Swap) reread(ctx context.Context, object client.Object) error {
-	return s.Client.Get(ctx, client.ObjectKeyFromObject(object), object)
-}
-
-func (s *Swap) delete(ctx context.Context, object client.Object) error {
-	return client.IgnoreNotFound(s.Client.Delete(ctx, object, client.PropagationPolicy(metav1.DeletePropagationBackground)))
-}
-
-func (s *Swap) awaitGone(ctx context.Context, object client.Object) error {
-	return s.Poll(func() (bool, error) {
-		err := s.reread(ctx, object)
-		return apierrors.IsNotFound(err), client.IgnoreNotFound(err)
+	_, err := controllerutil.CreateOrPatch(s.Ctx, s.API, stored, func() error {
+		stored.Data = map[string]string{memoKey: string(naming.JSON(s.memo))}
+		return nil
 	})
+	return err
 }
 
-func (s *Swap) scale(ctx context.Context, program string, replicas int32) error {
+// change is Edit for an object that needs no change if it is gone.
+func (s *Swap) change(object client.Object, edit func()) error {
+	return client.IgnoreNotFound(s.Edit(object, func() error { edit(); return nil }))
+}
+
+// named is for an object in OLM's namespace.
+func (s *Swap) named(name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: s.Namespace, Name: name}
+}
+
+func (s *Swap) scale(program string, replicas int32) error {
 	deployment := s.Controllers[program]
-	return s.change(ctx, deployment, func() { deployment.Spec.Replicas = &replicas })
+	return s.change(deployment, func() { deployment.Spec.Replicas = &replicas })
 }
 
-func (s *Swap) awaitAvailable(ctx context.Context, deployment *appsv1.Deployment) error {
+func (s *Swap) awaitAvailable(deployment *appsv1.Deployment) error {
 	err := s.Poll(func() (bool, error) {
-		err := s.reread(ctx, deployment)
-		status := deployment.Status
-		return err == nil && status.ObservedGeneration >= deployment.Generation && status.AvailableReplicas > 0 && status.Replicas == status.UpdatedReplicas, err
+		err := s.Reread(deployment)
+		return err == nil && live.RolledOut(deployment), err
 	})
 	if err != nil {
-		return fmt.Errorf("waiting for the pods of Deployment %s: %w", name(deployment), err)
+		return fmt.Errorf("waiting for the pods of Deployment %s: %w", explain.Name(deployment), err)
 	}
 	return nil
 }
@@ -136,7 +112,7 @@ func (s *Swap) awaitAvailable(ctx context.Context, deployment *appsv1.Deployment
 func (s *Swap) davitObjects() ([]*unstructured.Unstructured, error) {
 	values := s.Values
 	values.Namespace, values.Args = s.Namespace, slices.Concat(s.args(), values.Args)
-	values.GlobalCatalogNamespace = s.flag(naming.CatalogProgram, "namespace")
+	values.GlobalCatalogNamespace = s.globalNamespace()
 	var text bytes.Buffer
 	if err := deploy.Write(&text, values); err != nil {
 		return nil, err

@@ -1,7 +1,6 @@
 package takeover
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,19 +14,21 @@ import (
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"k8s.io/kube-aggregator/pkg/apis/apiregistration/v1/helper"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"davit.dev/davit/deploy"
 	"davit.dev/davit/internal/certs"
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/render"
 )
 
-const packagesPath, packagesPort = "/apis/packages.operators.coreos.com/v1", 5443
+const packagesPort = 5443
 
 // Take gives the cluster to Davit, which stands by until OLM's package server has been deleted.
-func (s *Swap) Take(ctx context.Context) error {
-	return s.run(ctx,
+func (s *Swap) Take() error {
+	return s.run(
 		step{"Installing Davit", s.install},
 		step{"Waiting for Davit to serve", s.awaitServing},
 		step{"Holding upgrades", s.hold},
@@ -38,14 +39,14 @@ func (s *Swap) Take(ctx context.Context) error {
 	)
 }
 
-func (s *Swap) install(ctx context.Context) error {
+func (s *Swap) install() error {
 	objects, err := s.davitObjects()
 	if err != nil {
 		return err
 	}
 	for _, object := range objects {
 		if object.GetKind() != "Deployment" {
-			if err := client.IgnoreAlreadyExists(s.Client.Create(ctx, object)); err != nil {
+			if err := client.IgnoreAlreadyExists(s.Create(object)); err != nil {
 				return err
 			}
 			continue
@@ -59,23 +60,23 @@ func (s *Swap) install(ctx context.Context) error {
 			return err
 		}
 		// A second run may bring another image or other flags.
-		if err := s.Client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner("davit-takeover"), client.ForceOwnership); err != nil {
+		if err := s.API.Apply(s.Ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner("davit-takeover"), client.ForceOwnership); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (s *Swap) awaitServing(ctx context.Context) error {
-	if err := s.awaitAvailable(ctx, &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: deploy.Name}}); err != nil {
+func (s *Swap) awaitServing() error {
+	if err := s.awaitAvailable(&appsv1.Deployment{ObjectMeta: s.named(deploy.Name)}); err != nil {
 		return err
 	}
-	if service := packagesAPI(); s.reread(ctx, service) == nil && s.leadsToDavit(service) {
+	if service := packagesAPI(); s.Reread(service) == nil && s.leadsToDavit(service) {
 		return nil
 	}
 	// From the API server, through any network policy, as requests will come.
 	return s.awaitAnswer(func() error {
-		_, err := s.Clientset.CoreV1().Services(s.Namespace).ProxyGet("https", kube.OwnService, fmt.Sprint(packagesPort), packagesPath, nil).DoRaw(ctx)
+		_, err := s.Clientset.CoreV1().Services(s.Namespace).ProxyGet("https", kube.OwnService, fmt.Sprint(packagesPort), live.PackagesPath, nil).DoRaw(s.Ctx)
 		return err
 	})
 }
@@ -96,34 +97,37 @@ func (s *Swap) leadsToDavit(service *registrationv1.APIService) bool {
 	return service.Spec.Service != nil && service.Spec.Service.Namespace == s.Namespace && service.Spec.Service.Name == kube.OwnService
 }
 
-func (s *Swap) stopOLM(ctx context.Context) error {
+func (s *Swap) stopOLM() error {
 	replicas := map[string]int32{}
 	for program, deployment := range s.Controllers {
 		replicas[program] = max(*deployment.Spec.Replicas, s.memo.Replicas[program], 1)
 	}
-	if s.memo.Replicas = replicas; s.PackageServer != nil {
+	if s.memo.Format, s.memo.Replicas = memoFormat, replicas; s.PackageServer != nil {
 		s.memo.PackageServer = &kube.CSV{Spec: s.PackageServer.Spec, ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: naming.PackageServer, Labels: s.PackageServer.Labels}}
 	}
-	if err := s.remember(ctx); err != nil {
+	if err := s.remember(); err != nil {
 		return err
 	}
-	if err := errors.Join(s.scale(ctx, naming.CatalogProgram, 0), s.scale(ctx, naming.OLMProgram, 0)); err != nil {
+	if err := errors.Join(s.scale(naming.CatalogProgram, 0), s.scale(naming.OLMProgram, 0)); err != nil {
 		return err
 	}
 	return s.Poll(func() (bool, error) {
 		var pods corev1.PodList
-		err := s.Client.List(ctx, &pods, client.InNamespace(s.Namespace), kube.Selector(naming.OLMControllers))
+		err := s.List(&pods, s.Namespace, naming.OLMControllers)
 		return err == nil && !slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return naming.LiveOLMPod(&pod) }), err
 	})
 }
 
-func (s *Swap) repoint(ctx context.Context) error {
-	certificate := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: kube.OwnCertificate}}
-	if err := s.reread(ctx, certificate); err != nil {
+func (s *Swap) repoint() error {
+	certificate := &corev1.Secret{ObjectMeta: s.named(kube.OwnCertificate)}
+	if err := s.Reread(certificate); err != nil {
 		return err
 	}
 	service := packagesAPI()
-	lead := func() {
+	if _, err := controllerutil.CreateOrPatch(s.Ctx, s.API, service, func() error {
+		if service.UID == "" { // OLM ran without its package server.
+			service.Spec = registrationv1.APIServiceSpec{Group: "packages.operators.coreos.com", Version: "v1", GroupPriorityMinimum: 2000, VersionPriority: 15}
+		}
 		// With these labels it would be deleted with OLM's package server.
 		for label := range naming.CSVOwner(&metav1.ObjectMeta{}).Labels() {
 			delete(service.Labels, label)
@@ -132,45 +136,35 @@ func (s *Swap) repoint(ctx context.Context) error {
 			service.Spec.Service = &registrationv1.ServiceReference{Namespace: s.Namespace, Name: kube.OwnService, Port: new(int32(packagesPort))}
 			service.Spec.CABundle, service.Spec.InsecureSkipTLSVerify = certs.FromSecret(certificate).Bundle(), false
 		}
-	}
-	if err := s.change(ctx, service, lead); err != nil {
+		return nil
+	}); err != nil {
 		return err
 	}
-	if service.UID == "" { // OLM ran without its package server.
-		service.Spec = registrationv1.APIServiceSpec{Group: "packages.operators.coreos.com", Version: "v1", GroupPriorityMinimum: 2000, VersionPriority: 15}
-		lead()
-		if err := s.Client.Create(ctx, service); err != nil {
-			return err
-		}
-	}
-	return s.awaitPackages(ctx, true)
+	return s.awaitPackages(true)
 }
 
 // awaitPackages waits until the packages API answers, from Davit or from elsewhere.
-func (s *Swap) awaitPackages(ctx context.Context, fromDavit bool) error {
+func (s *Swap) awaitPackages(fromDavit bool) error {
 	return s.awaitAnswer(func() error {
 		service := packagesAPI()
-		if err := s.reread(ctx, service); err != nil {
+		if err := s.Reread(service); err != nil {
 			return err
 		}
 		if s.leadsToDavit(service) != fromDavit || !helper.IsAPIServiceConditionTrue(service, registrationv1.Available) {
 			return fmt.Errorf("APIService %s is not available from its new server", service.Name)
 		}
-		return s.Clientset.Discovery().RESTClient().Get().AbsPath(packagesPath, "namespaces", s.Namespace, "packagemanifests").Param("labelSelector", "davit.dev/none").Do(ctx).Error()
+		return s.Clientset.Discovery().RESTClient().Get().AbsPath(live.PackagesPath, "namespaces", s.Namespace, "packagemanifests").Param("labelSelector", "davit.dev/none").Do(s.Ctx).Error()
 	})
 }
 
-func (s *Swap) removeOLM(ctx context.Context) error {
+func (s *Swap) removeOLM() error {
 	var pods corev1.PodList
 	var jobs batchv1.JobList
-	managed := naming.Managed + "=true"
-	if err := errors.Join(s.Client.List(ctx, &pods, kube.Selector(naming.CatalogLabel)), s.Client.List(ctx, &jobs, kube.Selector(managed+",operatorframework.io/bundle-unpack-ref"))); err != nil {
+	unpacking := naming.Managed + "=true,operatorframework.io/bundle-unpack-ref"
+	if err := errors.Join(s.List(&pods, metav1.NamespaceAll, naming.CatalogLabel), s.List(&jobs, metav1.NamespaceAll, unpacking)); err != nil {
 		return err
 	}
 	var gone []client.Object
-	if s.PackageServer != nil {
-		gone = append(gone, s.PackageServer)
-	}
 	for i, pod := range pods.Items {
 		// Users' own pods may have the label too.
 		if owner := metav1.GetControllerOf(&pod); owner != nil && owner.Kind == v1alpha1.CatalogSourceKind {
@@ -180,14 +174,9 @@ func (s *Swap) removeOLM(ctx context.Context) error {
 	for i := range jobs.Items {
 		gone = append(gone, &jobs.Items[i])
 	}
-	for _, object := range gone {
-		if err := s.delete(ctx, object); err != nil {
-			return err
-		}
-	}
-	if s.PackageServer == nil {
-		return nil
+	if err := s.Remove(gone...); err != nil || s.PackageServer == nil {
+		return err
 	}
 	// Its finalizer is Davit's first job.
-	return s.awaitGone(ctx, s.PackageServer)
+	return s.RemoveAndWait(s.PackageServer)
 }

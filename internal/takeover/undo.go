@@ -1,9 +1,8 @@
 package takeover
 
 import (
-	"context"
-	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -14,27 +13,29 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"davit.dev/davit/deploy"
+	"davit.dev/davit/internal/explain"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/settings"
 )
 
 // Undo gives the cluster back to OLM. Davit stands by from when the first of OLM's controllers is scaled up.
-func (s *Swap) Undo(ctx context.Context) error {
-	found, err := s.recall(ctx)
+func (s *Swap) Undo() error {
+	found, err := s.recall()
 	if err != nil {
 		return err
 	}
 	if !found {
-		return s.run(ctx, step{"OLM was never stopped. Removing Davit", s.removeDavit})
+		return s.run(step{"OLM was never stopped. Releasing the Subscriptions", s.releaseAll}, step{"Removing Davit", s.removeDavit})
 	}
-	return s.run(ctx,
-		step{"Starting OLM's controller of operators", func(ctx context.Context) error { return s.start(ctx, naming.OLMProgram) }},
+	return s.run(
+		step{"Starting OLM's controller of operators", func() error { return s.start(naming.OLMProgram) }},
 		step{"Deleting Davit's unfinished plans", s.handBackSubscriptions},
 		step{"Starting OLM's controller of catalogs", s.handBackCatalogs},
 		step{"Restoring OLM's package server", s.restorePackageServer},
@@ -42,34 +43,31 @@ func (s *Swap) Undo(ctx context.Context) error {
 	)
 }
 
-func (s *Swap) start(ctx context.Context, program string) error {
-	if err := s.scale(ctx, program, s.memo.Replicas[program]); err != nil {
+func (s *Swap) start(program string) error {
+	if err := s.scale(program, s.memo.Replicas[program]); err != nil {
 		return err
 	}
-	return s.awaitAvailable(ctx, s.Controllers[program])
+	return s.awaitAvailable(s.Controllers[program])
 }
 
-func (s *Swap) handBackSubscriptions(ctx context.Context) error {
-	if err := s.readOperators(ctx, s.Client); err != nil {
+func (s *Swap) handBackSubscriptions() error {
+	if err := s.readOperators(s.Client); err != nil {
 		return err
 	}
-	for i := range s.Subscriptions {
-		if err := s.handBack(ctx, &s.Subscriptions[i]); err != nil {
-			return err
-		}
-	}
+	dropped := map[types.UID]client.Object{}
 	for i := range s.Plans {
 		if unfinished(&s.Plans[i]) {
-			if err := s.delete(ctx, &s.Plans[i]); err != nil {
-				return err
-			}
+			dropped[s.Plans[i].UID] = &s.Plans[i]
 		}
 	}
-	return nil
+	if err := s.eachSubscription(func(subscription *v1alpha1.Subscription) error { return s.handBack(subscription, dropped) }); err != nil {
+		return err
+	}
+	return s.Remove(slices.Collect(maps.Values(dropped))...)
 }
 
-func (s *Swap) handBack(ctx context.Context, subscription *v1alpha1.Subscription) error {
-	if err := s.change(ctx, subscription, func() {
+func (s *Swap) handBack(subscription *v1alpha1.Subscription, dropped map[types.UID]client.Object) error {
+	if err := s.change(subscription, func() {
 		if restrained(subscription) {
 			subscription.Spec.InstallPlanApproval = v1alpha1.ApprovalManual
 		}
@@ -79,31 +77,31 @@ func (s *Swap) handBack(ctx context.Context, subscription *v1alpha1.Subscription
 		return err
 	}
 	return client.IgnoreNotFound(retry.RetryOnConflict(retry.DefaultRetry, func() error {
-		if err := s.reread(ctx, subscription); err != nil {
+		if err := s.Reread(subscription); err != nil {
 			return err
 		}
 		status := &subscription.Status
 		status.RemoveConditions(settings.Ready, settings.HeldBack, settings.RollbackAvailable)
 		// OLM does not always notice by itself that a plan has gone.
-		if ref := status.InstallPlanRef; ref != nil && slices.ContainsFunc(s.Plans, func(p v1alpha1.InstallPlan) bool { return p.UID == ref.UID && unfinished(&p) }) {
+		if ref := status.InstallPlanRef; ref != nil && dropped[ref.UID] != nil {
 			status.CurrentCSV, status.State, status.InstallPlanRef, status.Install = status.InstalledCSV, v1alpha1.SubscriptionStateNone, nil, nil
 			status.RemoveConditions(v1alpha1.SubscriptionInstallPlanPending)
 		}
 		status.LastUpdated = metav1.Now()
-		return s.Client.Status().Update(ctx, subscription)
+		return s.API.Status().Update(s.Ctx, subscription)
 	}))
 }
 
-func (s *Swap) handBackCatalogs(ctx context.Context) error {
-	for _, source := range s.Catalogs {
+func (s *Swap) handBackCatalogs() error {
+	for _, source := range s.Catalogs.Items {
 		for _, list := range []client.ObjectList{&corev1.ServiceList{}, &discoveryv1.EndpointSliceList{}, &appsv1.DeploymentList{}} {
-			if err := s.Client.List(ctx, list, client.InNamespace(source.Namespace), client.MatchingLabels{naming.CatalogLabel: naming.LabelValue(source.Name)}); err != nil {
+			if err := s.List(list, source.Namespace, naming.CatalogLabel+"="+naming.LabelValue(source.Name)); err != nil {
 				return err
 			}
 			if err := meta.EachListItem(list, func(item runtime.Object) error {
 				// OLM's own Services have its hash.
 				if object := item.(client.Object); naming.References(object, source.UID) && object.GetLabels()["olm.service-spec-hash"] == "" {
-					return s.delete(ctx, object)
+					return s.Remove(object)
 				}
 				return nil
 			}); err != nil {
@@ -111,47 +109,47 @@ func (s *Swap) handBackCatalogs(ctx context.Context) error {
 			}
 		}
 	}
-	return s.start(ctx, naming.CatalogProgram)
+	return s.start(naming.CatalogProgram)
 }
 
-func (s *Swap) restorePackageServer(ctx context.Context) error {
+func (s *Swap) restorePackageServer() error {
 	service := packagesAPI()
 	if s.memo.PackageServer == nil {
-		return s.delete(ctx, service)
+		return s.Remove(service)
 	}
-	if err := client.IgnoreAlreadyExists(s.Client.Create(ctx, s.memo.PackageServer.DeepCopy())); err != nil {
+	if err := client.IgnoreAlreadyExists(s.Create(s.memo.PackageServer.DeepCopy())); err != nil {
 		return err
 	}
 	// OLM takes only an APIService that is labelled as the CSV's, and deletes one whose CSV it has not seen.
 	csv := s.memo.PackageServer.DeepCopy()
-	if err := s.Poll(func() (bool, error) { err := s.reread(ctx, csv); return csv.Status.Phase != "", err }); err != nil {
+	if err := s.Poll(func() (bool, error) { err := s.Reread(csv); return csv.Status.Phase != "", err }); err != nil {
 		return err
 	}
-	if err := s.change(ctx, service, func() { service.Labels = naming.Merge(service.Labels, naming.CSVOwner(csv).Labels()) }); err != nil {
+	if err := s.change(service, func() { service.Labels = naming.Merge(service.Labels, naming.CSVOwner(csv).Labels()) }); err != nil {
 		return err
 	}
-	return s.awaitPackages(ctx, false)
+	return s.awaitPackages(false)
 }
 
-func (s *Swap) removeDavit(ctx context.Context) error {
-	if service := packagesAPI(); s.reread(ctx, service) == nil && s.leadsToDavit(service) {
-		return fmt.Errorf("%s leads to Davit, and ConfigMap %s, which says how to restore OLM, is gone", service.Name, name(s.memoMap()))
+func (s *Swap) removeDavit() error {
+	if service := packagesAPI(); s.Reread(service) == nil && s.leadsToDavit(service) {
+		return fmt.Errorf("%s leads to Davit, and ConfigMap %s, which says how to restore OLM, is gone", service.Name, explain.Name(s.memoMap()))
 	}
 	objects, err := s.davitObjects()
 	if err != nil {
 		return err
 	}
 	// The pods first, so that nothing that is deleted is made again.
-	deployment := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: deploy.Name}}
-	if err := s.Client.Delete(ctx, deployment, client.PropagationPolicy(metav1.DeletePropagationForeground)); client.IgnoreNotFound(err) != nil {
+	deployment := &appsv1.Deployment{ObjectMeta: s.named(deploy.Name)}
+	if err := s.API.Delete(s.Ctx, deployment, client.PropagationPolicy(metav1.DeletePropagationForeground)); client.IgnoreNotFound(err) != nil {
 		return err
 	}
-	if err := s.awaitGone(ctx, deployment); err != nil {
+	if err := s.AwaitGone(deployment); err != nil {
 		return err
 	}
+	rest := []client.Object{&corev1.Secret{ObjectMeta: s.named(kube.OwnCertificate)}, &coordinationv1.Lease{ObjectMeta: s.named(kube.LeaseName)}}
 	for _, object := range objects {
-		err = errors.Join(err, s.delete(ctx, object))
+		rest = append(rest, object)
 	}
-	return errors.Join(err, s.delete(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: kube.OwnCertificate}}),
-		s.delete(ctx, &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: s.Namespace, Name: kube.LeaseName}}), s.delete(ctx, s.memoMap()))
+	return s.Remove(append(rest, s.memoMap())...)
 }
