@@ -14,7 +14,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"davit.dev/davit/internal/catalog"
 	"davit.dev/davit/internal/kube"
@@ -59,7 +58,6 @@ type Library struct {
 	cluster *kube.Cluster
 	routes  Routes
 	metrics *metrics.Metrics
-	loop    kube.Loop
 
 	mutex     sync.Mutex
 	followers map[kube.Key]*follower
@@ -76,16 +74,10 @@ type follower struct {
 	state State
 }
 
-// NewLibrary starts reading catalogs once the manager runs, on every replica.
-func NewLibrary(mgr manager.Manager, cluster *kube.Cluster, routes Routes, m *metrics.Metrics, globalNamespace string) (*Library, error) {
-	l := &Library{
-		GlobalNamespace: globalNamespace, cluster: cluster, routes: routes, metrics: m, loop: kube.Loop{Name: "catalog-content"},
-		followers: map[kube.Key]*follower{}, fetches: map[fetchKey]*fetch{},
-	}
-	if err := l.loop.Register(mgr, nil, l.reconcile); err != nil {
-		return nil, err
-	}
-	cluster.Catalogs.Untyped().OnEach(l.loop.WakeFor)
+// NewLibrary reads catalogs once the cluster's loops work, on every replica.
+func NewLibrary(cluster *kube.Cluster, routes Routes, m *metrics.Metrics, globalNamespace string) *Library {
+	l := &Library{GlobalNamespace: globalNamespace, cluster: cluster, routes: routes, metrics: m, followers: map[kube.Key]*follower{}, fetches: map[fetchKey]*fetch{}}
+	cluster.Catalogs.Wakes(cluster.NewLoop("catalog-content", 1, nil, l.reconcile))
 	for store, uses := range map[*kube.Store[*kube.Metadata]]func(*Source, string) bool{
 		cluster.ConfigMaps: func(source *Source, name string) bool { return source.Spec.ConfigMap == name },
 		cluster.Secrets:    func(source *Source, name string) bool { return slices.Contains(source.Spec.Secrets, name) },
@@ -98,10 +90,10 @@ func NewLibrary(mgr manager.Manager, cluster *kube.Cluster, routes Routes, m *me
 	cluster.Deployments.OnEach(func(server *appsv1.Deployment) {
 		l.poke(client.ObjectKeyFromObject(server), func(source *Source, _ string) bool { return naming.References(server, source.UID) })
 	})
-	return l, nil
+	return l
 }
 
-// OnChange reports each catalog whose state has changed. It must be called before the manager starts.
+// OnChange reports each catalog whose state has changed. It must be called before the cluster runs.
 func (l *Library) OnChange(changed func(kube.Key)) { l.listeners = append(l.listeners, changed) }
 
 // State returns what is known of a catalog.

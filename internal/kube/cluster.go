@@ -25,6 +25,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -69,7 +70,6 @@ type Cluster struct {
 	Reader client.Reader
 	*Discovery
 	*Events
-	Turns Turns
 	// Leading is on while this replica holds the lease, and Managing too unless Davit is StandingBy for OLM.
 	Leading, Managing Duty
 	StandingBy        atomic.Bool
@@ -114,8 +114,11 @@ type Cluster struct {
 	config    *rest.Config
 	clientset kubernetes.Interface
 	client    client.WithWatch
-	informers []cache.SharedIndexInformer
-	stores    map[schema.GroupKind][]watched
+	writer    rest.Interface
+	all       []AnyStore
+	stores    map[schema.GroupKind][]AnyStore
+	loops     []*Loop
+	turns     turns
 	crds      sync.Map
 	// life lasts as long as the watches.
 	life context.Context
@@ -139,8 +142,13 @@ func Connect(ctx context.Context, config *rest.Config, namespace string) (*Clust
 	if err != nil {
 		return nil, err
 	}
+	writer, err := rest.UnversionedRESTClientFor(metadata.ConfigFor(config))
+	if err != nil {
+		return nil, err
+	}
 	c := &Cluster{
-		Namespace: namespace, Reader: direct, client: direct, config: config, clientset: clientset, stores: map[schema.GroupKind][]watched{},
+		Namespace: namespace, Reader: direct, client: direct, config: config, clientset: clientset, writer: writer,
+		stores: map[schema.GroupKind][]AnyStore{}, turns: turns{lines: map[string][]ticket{}},
 		Discovery: &Discovery{client: clientset.Discovery()}, Events: newEvents(ctx, clientset),
 	}
 	if served, err := c.Serves(ctx, CSVKind); err != nil {
@@ -150,6 +158,7 @@ func Connect(ctx context.Context, config *rest.Config, namespace string) (*Clust
 	}
 	c.watchOLM()
 	c.watchKubernetes()
+	c.Managing.OnBegin(c.replay)
 	proxied, err := c.Serves(ctx, proxyKind)
 	if proxied {
 		c.Proxies = newStore(c, Empty(proxyKind), selection{})
@@ -159,7 +168,7 @@ func Connect(ctx context.Context, config *rest.Config, namespace string) (*Clust
 
 func (c *Cluster) watchOLM() {
 	c.Catalogs = newStore(c, &v1alpha1.CatalogSource{}, selection{})
-	c.Subscriptions = newStore(c, &v1alpha1.Subscription{}, selection{})
+	c.Subscriptions = newStore(c, &v1alpha1.Subscription{}, selection{indexes: subscriptionIndexes})
 	c.Plans = newStore(c, &v1alpha1.InstallPlan{}, selection{indexes: planIndexes})
 	c.CSVs = newStore(c, &v1alpha1.ClusterServiceVersion{}, selection{labels: "!" + naming.CopiedFrom, indexes: csvIndexes})
 	c.Copies = newStore(c, metadataOf(CSVKind), selection{labels: naming.CopiedFrom, indexes: copyIndexes})
@@ -193,7 +202,7 @@ func (c *Cluster) watchKubernetes() {
 	c.Leases = newStore(c, &coordinationv1.Lease{}, selection{namespace: c.Namespace, fields: "metadata.name=" + LeaseName})
 	// Nothing is written to these, and the lookups by kind must not find them.
 	c.OLMDeployments, c.OLMPods = buildStore(c, &appsv1.Deployment{}, selection{labels: naming.OLMControllers}), buildStore(c, &corev1.Pod{}, selection{labels: naming.OLMControllers})
-	c.informers = append(c.informers, c.OLMDeployments.informer, c.OLMPods.informer)
+	c.all = append(c.all, c.OLMDeployments.Untyped(), c.OLMPods.Untyped())
 	related := selection{keep: func(o client.Object) bool {
 		return len(naming.ComponentLabels(o))+len(naming.OwnersOf(o)) > 0 || o.GetNamespace() == c.Namespace && o.GetLabels()[RecordLabel] != ""
 	}}
@@ -219,15 +228,24 @@ func isCertificate(object client.Object) bool {
 // Run starts the watches, which last as long as the context, and returns once the stores are full.
 func (c *Cluster) Run(ctx context.Context) error {
 	c.life = ctx
-	for _, informer := range c.informers {
-		go informer.RunWithContext(ctx)
+	for _, store := range c.all {
+		go store.informer.RunWithContext(ctx)
 	}
-	for _, informer := range c.informers {
-		if !cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) {
+	for _, store := range c.all {
+		if !cache.WaitFor(ctx, "", store.informer.HasSyncedChecker()) {
 			return fmt.Errorf("reading the cluster: %w", ctx.Err())
 		}
 	}
 	return nil
+}
+
+// replay reports every object as new, as after a start.
+func (c *Cluster) replay() {
+	for _, store := range c.all {
+		for _, object := range store.All() {
+			store.report(nil, object)
+		}
+	}
 }
 
 // Lock is the lease, for an elector.
@@ -247,7 +265,7 @@ func (c *Cluster) KindOf(object runtime.Object) schema.GroupVersionKind {
 // Cached returns the whole of an object if a store has it, else nil.
 func (c *Cluster) Cached(like client.Object) client.Object {
 	for _, store := range c.stores[c.KindOf(like).GroupKind()] {
-		cached := store.Untyped().Get(like.GetNamespace(), like.GetName())
+		cached := store.Get(like.GetNamespace(), like.GetName())
 		if _, partial := cached.(*Metadata); cached != nil && !partial {
 			return cached
 		}

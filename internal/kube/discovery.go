@@ -58,12 +58,8 @@ func (d *Discovery) Serves(ctx context.Context, kind schema.GroupVersionKind) (b
 	if kind.Version == "" || strings.ContainsAny(kind.Group+kind.Version, "/%") || strings.Contains(kind.Group+kind.Version, "..") {
 		return false, nil
 	}
-	root := "/apis"
-	if kind.Group == "" {
-		root = "/api"
-	}
 	var list metav1.APIResourceList
-	err := d.client.RESTClient().Get().AbsPath(root, kind.Group, kind.Version).Timeout(discoveryTimeout).MaxRetries(0).Do(ctx).Into(&list)
+	err := d.client.RESTClient().Get().AbsPath(apiPath(kind)).Timeout(discoveryTimeout).MaxRetries(0).Do(ctx).Into(&list)
 	if apierrors.IsNotFound(err) {
 		return false, nil
 	}

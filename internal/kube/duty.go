@@ -8,11 +8,14 @@ import (
 // Duty says when this replica may do a kind of work. It begins switched off.
 type Duty struct {
 	mutex sync.Mutex
-	// term is nil while the duty is off, and changed is closed when it comes on.
-	term    context.Context
-	end     context.CancelFunc
-	changed chan struct{}
+	// term is nil while the duty is off.
+	term  context.Context
+	end   context.CancelFunc
+	begun []func()
 }
+
+// OnBegin reports each time that the duty comes on, since its loops ignore what happens while it is off.
+func (d *Duty) OnBegin(begun func()) { d.begun = append(d.begun, begun) }
 
 // Set switches the duty on for at most as long as the context lasts, or off, which cancels the work that is under way.
 func (d *Duty) Set(ctx context.Context, on bool) {
@@ -21,9 +24,9 @@ func (d *Duty) Set(ctx context.Context, on bool) {
 	switch {
 	case on == (d.term != nil):
 	case on:
-		if d.term, d.end = context.WithCancel(ctx); d.changed != nil {
-			close(d.changed)
-			d.changed = nil
+		d.term, d.end = context.WithCancel(ctx)
+		for _, begun := range d.begun {
+			go begun()
 		}
 	default:
 		d.end()
@@ -32,28 +35,11 @@ func (d *Duty) Set(ctx context.Context, on bool) {
 }
 
 // On reports whether the duty is.
-func (d *Duty) On() bool {
+func (d *Duty) On() bool { return d.current() != nil }
+
+// current is nil while the duty is off, and else ends with it.
+func (d *Duty) current() context.Context {
 	d.mutex.Lock()
 	defer d.mutex.Unlock()
-	return d.term != nil
-}
-
-// await returns a context that ends with the duty, once that is on, or else the given one when it has ended.
-func (d *Duty) await(ctx context.Context) context.Context {
-	for ctx.Err() == nil {
-		d.mutex.Lock()
-		if d.term == nil && d.changed == nil {
-			d.changed = make(chan struct{})
-		}
-		term, changed := d.term, d.changed
-		d.mutex.Unlock()
-		if term != nil {
-			return term
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-	}
-	return ctx
+	return d.term
 }

@@ -37,7 +37,11 @@ const (
 	ByTarget = "target"
 	// ByAwaitedGroup finds InstallPlans by the API group of a step that is not done.
 	ByAwaitedGroup = "awaited-group"
-	// ByClaim finds groups by a key in olm.providedAPIs.
+	// BySubscription finds InstallPlans by the UID of an owner.
+	BySubscription = "subscription"
+	// ByCSV finds Subscriptions by the "namespace/name" of their installed or current CSV.
+	ByCSV = "csv"
+	// ByClaim finds groups by a key in olm.providedAPIs, and CSVs by that of an API that they own.
 	ByClaim = "claim"
 	// BySelecting finds, under the key Selecting, the groups whose targets follow labels.
 	BySelecting = "selecting"
@@ -58,6 +62,7 @@ var csvIndexes = cache.Indexers{
 	ByIdentity: index(func(csv *CSV) []string { return []string{naming.CSVOwner(csv).String()} }),
 	ByReplaced: index(func(csv *CSV) []string { return []string{csv.Namespace + "/" + csv.Spec.Replaces} }),
 	ByTarget:   index(func(csv *CSV) []string { return tenancy.MemberTargets(csv) }),
+	ByClaim:    index(func(csv *CSV) []string { return tenancy.Provided(csv).UnsortedList() }),
 	ByCRD: index(func(csv *CSV) (names []string) {
 		for _, crd := range slices.Concat(csv.Spec.CustomResourceDefinitions.Owned, csv.Spec.CustomResourceDefinitions.Required) {
 			names = append(names, crd.Name)
@@ -81,7 +86,22 @@ var csvIndexes = cache.Indexers{
 	}),
 }
 
+var subscriptionIndexes = cache.Indexers{
+	ByCSV: index(func(s *v1alpha1.Subscription) []string {
+		if s.Spec == nil {
+			return nil
+		}
+		return []string{s.Namespace + "/" + s.Status.InstalledCSV, s.Namespace + "/" + s.Status.CurrentCSV}
+	}),
+}
+
 var planIndexes = cache.Indexers{
+	BySubscription: index(func(plan *v1alpha1.InstallPlan) (owners []string) {
+		for _, owner := range plan.OwnerReferences {
+			owners = append(owners, string(owner.UID))
+		}
+		return owners
+	}),
 	ByAwaitedGroup: index(func(plan *v1alpha1.InstallPlan) (groups []string) {
 		for _, step := range plan.Status.Plan {
 			switch {

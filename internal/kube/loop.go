@@ -2,117 +2,123 @@ package kube
 
 import (
 	"context"
-	"errors"
-	"net"
+	"fmt"
+	"runtime/debug"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 )
 
 // Key names what a Loop works on: an object, a namespace or a name.
 type Key = types.NamespacedName
 
+// Work is one pass.
+type Work func(context.Context, Key) error
+
 // Loop runs one function for each key that is woken, never twice at once, and again with back-off after an error.
 type Loop struct {
-	Name    string
-	Workers int
-
-	queue workqueue.TypedRateLimitingInterface[Key]
+	name    string
+	workers int
+	work    Work
+	duty    *Duty
+	turns   *turns
+	queue   workqueue.TypedRateLimitingInterface[Key]
 }
 
-const maxBackoff = 30 * time.Second
+const minBackoff, maxBackoff = 20 * time.Millisecond, 30 * time.Second
 
-// Register adds the loop to a manager. It can be woken from then on, and works during a duty or, with none, on every replica.
-func (l *Loop) Register(mgr manager.Manager, duty *Duty, work func(context.Context, Key) error) error {
-	l.queue = workqueue.NewTypedRateLimitingQueueWithConfig(
-		workqueue.NewTypedItemExponentialFailureRateLimiter[Key](20*time.Millisecond, maxBackoff),
-		workqueue.TypedRateLimitingQueueConfig[Key]{Name: l.Name})
-	_, err := controller.NewTyped(l.Name, mgr, controller.TypedOptions[Key]{
-		MaxConcurrentReconciles: l.Workers, SkipNameValidation: new(true),
-		NewQueue: func(string, workqueue.TypedRateLimiter[Key]) workqueue.TypedRateLimitingInterface[Key] {
-			return l.queue
-		},
-		Reconciler: reconcile.TypedFunc[Key](func(ctx context.Context, key Key) (reconcile.Result, error) {
-			if duty != nil {
-				ctx = duty.await(ctx)
-			}
-			err := ctx.Err()
-			if err == nil {
-				err = work(ctx, key)
-			}
-			if Raced(err) || ctx.Err() != nil {
-				// Quietly, but with back-off: a race that never ends must not spin.
-				return reconcile.Result{Requeue: true}, nil //nolint:staticcheck // RequeueAfter has no back-off.
-			}
-			return reconcile.Result{}, err
-		}),
-	})
-	return err
+// NewLoop adds a loop that works during a duty or, with none, on every replica. It must be called before Run.
+func (c *Cluster) NewLoop(name string, workers int, duty *Duty, work Work) *Loop {
+	// The queue has no name, since a named one wakes twice a second to update its metrics.
+	queue := workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[Key](minBackoff, maxBackoff))
+	loop := &Loop{name: name, workers: workers, work: work, duty: duty, queue: queue}
+	c.loops = append(c.loops, loop)
+	return loop
 }
 
-// Raced reports whether an error only says that something else changed the cluster first.
-func Raced(err error) bool {
-	return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) ||
-		apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause)
+// Manage adds a loop for the replica that manages the cluster. When that duty begins, every object is reported as new.
+func (c *Cluster) Manage(name string, workers int, work Work) *Loop {
+	return c.NewLoop(name, workers, &c.Managing, work)
 }
 
-// Passing reports whether an error says nothing about the request itself, so that the same one may soon succeed.
-func Passing(err error) bool {
-	var network net.Error
-	return Raced(err) || apierrors.IsServiceUnavailable(err) || apierrors.IsTooManyRequests(err) || apierrors.IsTimeout(err) ||
-		apierrors.IsServerTimeout(err) || errors.As(err, &network) || errors.Is(err, context.Canceled)
+// ManageInTurn is Manage for a loop whose passes need their key's namespace to themselves.
+func (c *Cluster) ManageInTurn(name string, workers int, work Work) *Loop {
+	loop := c.Manage(name, workers, work)
+	loop.turns = &c.turns
+	return loop
+}
+
+// Work runs the loops until the context ends.
+func (c *Cluster) Work(ctx context.Context) {
+	var workers sync.WaitGroup
+	for _, loop := range c.loops {
+		context.AfterFunc(ctx, loop.queue.ShutDown)
+		for range loop.workers {
+			workers.Go(func() {
+				for key, stopped := loop.queue.Get(); !stopped; key, stopped = loop.queue.Get() {
+					loop.visit(ctx, key)
+				}
+			})
+		}
+	}
+	workers.Wait()
+}
+
+func (l *Loop) visit(ctx context.Context, key Key) {
+	defer l.queue.Done(key)
+	if l.turns != nil {
+		if !l.turns.take(ticket{l, key}) {
+			return
+		}
+		defer l.turns.pass(key.Namespace)
+	}
+	if l.duty != nil {
+		ctx = l.duty.current()
+	}
+	if ctx == nil || ctx.Err() != nil {
+		return
+	}
+	err := l.attempt(ctx, key)
+	if err == nil {
+		l.queue.Forget(key)
+		return
+	}
+	// A race is no news, but one that never ends must not spin.
+	if l.queue.AddRateLimited(key); !Raced(err) && ctx.Err() == nil {
+		klog.ErrorS(err, "A pass failed, and will be repeated", "loop", l.name, "key", key)
+	}
+}
+
+// attempt keeps an object that causes a panic from harming the others.
+func (l *Loop) attempt(ctx context.Context, key Key) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	return l.work(ctx, key)
 }
 
 // Wake asks for a pass.
-func (l *Loop) Wake(key Key) { l.queue.Add(key) }
+func (l *Loop) Wake(key Key) { l.WakeAfter(key, 0) }
 
 // WakeFor asks for a pass on an object.
 func (l *Loop) WakeFor(object client.Object) { l.Wake(client.ObjectKeyFromObject(object)) }
 
 // WakeAfter asks for a pass at the latest after a delay.
-func (l *Loop) WakeAfter(key Key, delay time.Duration) { l.queue.AddAfter(key, delay) }
+func (l *Loop) WakeAfter(key Key, delay time.Duration) {
+	if l.duty == nil || l.duty.On() {
+		l.queue.AddAfter(key, delay)
+	}
+}
 
 // WakeAll asks for a pass on each object.
 func WakeAll[T client.Object](l *Loop, objects []T) {
 	for _, object := range objects {
 		l.WakeFor(object)
-	}
-}
-
-// Turns lets one of the loops that install things work on a namespace at a time,
-// so that none of them sees, and reports, another's half-done work.
-type Turns struct {
-	mutex   sync.Mutex
-	waiting map[string][]func()
-}
-
-// Take claims a namespace. If it is busy, Take returns nil and the key is woken when it is free.
-func (t *Turns) Take(loop *Loop, key Key) (release func()) {
-	t.mutex.Lock()
-	defer t.mutex.Unlock()
-	if waiting, busy := t.waiting[key.Namespace]; busy {
-		t.waiting[key.Namespace] = append(waiting, func() { loop.Wake(key) })
-		return nil
-	}
-	if t.waiting == nil {
-		t.waiting = map[string][]func(){}
-	}
-	t.waiting[key.Namespace] = nil
-	return func() {
-		t.mutex.Lock()
-		waiting := t.waiting[key.Namespace]
-		delete(t.waiting, key.Namespace)
-		t.mutex.Unlock()
-		for _, wake := range waiting {
-			wake()
-		}
 	}
 }

@@ -25,7 +25,7 @@ func (c *Cluster) OnAny(touched func(schema.GroupKind, client.Object)) {
 	c.onAny = append(c.onAny, touched)
 	for kind, stores := range c.stores {
 		for _, store := range stores {
-			store.Untyped().OnEach(func(object client.Object) { touched(kind, object) })
+			store.OnEach(func(object client.Object) { touched(kind, object) })
 		}
 	}
 }
@@ -40,10 +40,10 @@ func (c *Cluster) Seen(ctx context.Context, like *Metadata) (client.Object, erro
 		if err != nil {
 			return nil, err
 		}
-		stores = []watched{store}
+		stores = []AnyStore{store.Untyped()}
 	}
 	for _, store := range stores {
-		if object := store.Untyped().Get(like.Namespace, like.Name); object != nil {
+		if object := store.Get(like.Namespace, like.Name); object != nil {
 			return object, nil
 		}
 	}
@@ -75,7 +75,7 @@ func (c *Cluster) watchLater(ctx context.Context, kind schema.GroupVersionKind) 
 	store := known.(laterWatch).Store
 	ctx, cancel := context.WithTimeout(ctx, maxWatchLag)
 	defer cancel()
-	if !cache.WaitForCacheSync(ctx.Done(), store.informer.HasSynced) {
+	if !cache.WaitFor(ctx, "", store.informer.HasSyncedChecker()) {
 		return nil, ctx.Err()
 	}
 	return store, nil

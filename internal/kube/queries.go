@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -63,21 +64,18 @@ func (c *Cluster) Descendants(csv *CSV) []*CSV {
 	return chain
 }
 
-func first(csvs []*CSV) *CSV {
-	if len(csvs) == 0 {
+func first[T any](objects []*T) *T {
+	if len(objects) == 0 {
 		return nil
 	}
-	return csvs[0]
+	return objects[0]
 }
 
 // SubscriptionOf returns the Subscription that installed a CSV, or is installing it or its successor, or nil.
 func (c *Cluster) SubscriptionOf(csv *CSV) *v1alpha1.Subscription {
-	subscriptions := c.Subscriptions.In(csv.Namespace)
 	for _, member := range append([]*CSV{csv}, c.Descendants(csv)...) {
-		for _, subscription := range subscriptions {
-			if status := subscription.Status; subscription.Spec != nil && (status.InstalledCSV == member.Name || status.CurrentCSV == member.Name) {
-				return subscription
-			}
+		if subscription := first(c.Subscriptions.By(ByCSV, member.Namespace+"/"+member.Name)); subscription != nil {
+			return subscription
 		}
 	}
 	return nil
@@ -115,6 +113,20 @@ func (c *Cluster) Group(namespace string) (*operatorsv1.OperatorGroup, error) {
 	default:
 		return groups[0], nil
 	}
+}
+
+// OnGroupChange reports each change to an OperatorGroup's spec or status. Its claims change with each operator that it gains.
+func (c *Cluster) OnGroupChange(changed func(*operatorsv1.OperatorGroup)) {
+	c.Groups.OnChange(func(before, after *operatorsv1.OperatorGroup) {
+		if before == nil || after == nil || before.UID != after.UID || before.Generation != after.Generation || !Same(before.Status, after.Status) {
+			changed(cmp.Or(after, before))
+		}
+	})
+}
+
+// InstallsAs reports whether a service account is the one that a group of its namespace names.
+func (c *Cluster) InstallsAs(account Key) bool {
+	return slices.ContainsFunc(c.Groups.In(account.Namespace), func(group *operatorsv1.OperatorGroup) bool { return group.Spec.ServiceAccountName == account.Name })
 }
 
 // Config returns OLMConfig "cluster", or nil.

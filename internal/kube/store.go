@@ -17,10 +17,17 @@ import (
 )
 
 // Store is a watched set of objects. It hands out the cached objects themselves, which must never be changed.
-type Store[T client.Object] struct {
+// Its handlers are added before it runs. They run one after another, and must not wait for anything.
+type Store[T client.Object] struct{ *watched }
+
+// AnyStore is a Store of any kind.
+type AnyStore = *Store[client.Object]
+
+type watched struct {
 	informer cache.SharedIndexInformer
 	// holds says whether an object is one that the watch selects.
-	holds func(client.Object) bool
+	holds    func(client.Object) bool
+	handlers []func(before, after client.Object)
 	// passing is told of objects that the watch sees and does not keep.
 	passing []func(types.NamespacedName)
 
@@ -65,9 +72,12 @@ func sorted[T client.Object](items []any) []T {
 	return objects
 }
 
+// Untyped is the store for code that treats several kinds alike.
+func (s *Store[T]) Untyped() AnyStore { return &Store[client.Object]{s.watched} }
+
 // OnChange reports each change. Before is nil for a new object and after is nil for a deleted one.
 func (s *Store[T]) OnChange(changed func(before, after T)) {
-	s.Untyped().OnChange(func(before, after client.Object) {
+	s.handlers = append(s.handlers, func(before, after client.Object) {
 		b, _ := before.(T)
 		a, _ := after.(T)
 		changed(b, a)
@@ -76,7 +86,25 @@ func (s *Store[T]) OnChange(changed func(before, after T)) {
 
 // OnEach reports both the old and the new state of whatever changes.
 func (s *Store[T]) OnEach(touched func(T)) {
-	s.Untyped().OnEach(func(object client.Object) { touched(object.(T)) })
+	s.Untyped().OnChange(func(before, after client.Object) {
+		for _, object := range []client.Object{before, after} {
+			if object != nil {
+				touched(object.(T))
+			}
+		}
+	})
+}
+
+// Wakes asks for a pass on whatever changes.
+func (s *Store[T]) Wakes(loop *Loop) { s.Untyped().OnEach(loop.WakeFor) }
+
+// OnDelete reports each object that is gone.
+func (s *Store[T]) OnDelete(gone func(types.UID)) {
+	s.Untyped().OnChange(func(before, after client.Object) {
+		if before != nil && (after == nil || after.GetUID() != before.GetUID()) {
+			gone(before.GetUID())
+		}
+	})
 }
 
 // OnPassing reports changes to objects that the store is told of and does not keep.
@@ -84,54 +112,32 @@ func (s *Store[T]) OnPassing(passed func(types.NamespacedName)) {
 	s.passing = append(s.passing, passed)
 }
 
-// Untyped is the store for code that treats several kinds alike.
-func (s *Store[T]) Untyped() AnyStore { return AnyStore{&Store[client.Object]{informer: s.informer}} }
+// listener is the informer's one handler: each further one would cost two goroutines and a buffer.
+type listener struct{ *watched }
 
-// AnyStore is a Store of any kind.
-type AnyStore struct{ *Store[client.Object] }
+func (l listener) OnAdd(item any, _ bool) { l.report(nil, item.(client.Object)) }
 
-// OnChange is Store.OnChange.
-func (s AnyStore) OnChange(changed func(before, after client.Object)) {
-	// Adding a handler fails only on an informer that has stopped.
-	_, _ = s.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(item any) { changed(nil, item.(client.Object)) },
-		UpdateFunc: func(before, after any) { changed(before.(client.Object), after.(client.Object)) },
-		DeleteFunc: func(item any) {
-			if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
-				item = tombstone.Obj
-			}
-			if object, ok := item.(client.Object); ok {
-				changed(object, nil)
-			}
-		},
-	})
+func (l listener) OnUpdate(before, after any) {
+	l.report(before.(client.Object), after.(client.Object))
 }
 
-// OnEach is Store.OnEach.
-func (s AnyStore) OnEach(touched func(client.Object)) {
-	s.OnChange(func(before, after client.Object) {
-		for _, object := range []client.Object{before, after} {
-			if object != nil {
-				touched(object)
-			}
-		}
-	})
+func (l listener) OnDelete(item any) {
+	if tombstone, ok := item.(cache.DeletedFinalStateUnknown); ok {
+		item = tombstone.Obj
+	}
+	if object, ok := item.(client.Object); ok {
+		l.report(object, nil)
+	}
 }
 
-// OnDelete reports each object that is gone.
-func (s AnyStore) OnDelete(gone func(types.UID)) {
-	s.OnChange(func(before, after client.Object) {
-		if before != nil && (after == nil || after.GetUID() != before.GetUID()) {
-			gone(before.GetUID())
-		}
-	})
-}
-
-func (s *Store[T]) advance(object client.Object) {
+func (s *watched) report(before, after client.Object) {
+	for _, changed := range s.handlers {
+		changed(before, after)
+	}
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
-	if !atLeast(s.seen, object.GetResourceVersion()) {
-		s.seen = object.GetResourceVersion()
+	if version := cmp.Or(after, before).GetResourceVersion(); !atLeast(s.seen, version) {
+		s.seen = version
 	}
 	close(s.advanced)
 	s.advanced = make(chan struct{})

@@ -2,7 +2,9 @@ package kube
 
 import (
 	"context"
+	"maps"
 	"reflect"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -39,16 +41,10 @@ type selection struct {
 	indexes cache.Indexers
 }
 
-// watched is what the Cluster needs of each Store.
-type watched interface {
-	await(ctx context.Context, written client.Object, deleted bool)
-	Untyped() AnyStore
-}
-
 // newStore watches objects like the example from the start.
 func newStore[T client.Object](c *Cluster, example T, selected selection) *Store[T] {
 	store, kind := buildStore(c, example, selected), c.KindOf(example).GroupKind()
-	c.informers, c.stores[kind] = append(c.informers, store.informer), append(c.stores[kind], store)
+	c.all, c.stores[kind] = append(c.all, store.Untyped()), append(c.stores[kind], store.Untyped())
 	return store
 }
 
@@ -60,7 +56,7 @@ func buildStore[T client.Object](c *Cluster, example T, selected selection) *Sto
 	if err != nil {
 		panic(err)
 	}
-	store := &Store[T]{advanced: make(chan struct{}), holds: func(object client.Object) bool {
+	store := &watched{advanced: make(chan struct{}), holds: func(object client.Object) bool {
 		return selector.Matches(labels.Set(object.GetLabels())) && (selected.namespace == "" || selected.namespace == object.GetNamespace()) &&
 			(selected.matches == nil || selected.matches(object)) && (selected.keep == nil || selected.keep(object))
 	}}
@@ -70,17 +66,16 @@ func buildStore[T client.Object](c *Cluster, example T, selected selection) *Sto
 		wire = Empty(kind)
 	}
 	indexes := cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc, ByOwner: index(ownerKeys), ByComponent: index(componentKeys)}
-	for name, extra := range selected.indexes {
-		indexes[name] = extra
-	}
+	maps.Copy(indexes, selected.indexes)
 	store.informer = cache.NewSharedIndexInformer(c.listWatch(kind, wire, selected, func(object client.Object) {
 		for _, passed := range store.passing {
 			passed(client.ObjectKeyFromObject(object))
 		}
 	}), wire, 0, indexes)
+	// These fail only on an informer that has been started.
 	_ = store.informer.SetTransform(func(item any) (any, error) { return slim(item.(client.Object), example), nil })
-	store.Untyped().OnEach(store.advance)
-	return store
+	_, _ = store.informer.AddEventHandler(listener{store})
+	return &Store[T]{store}
 }
 
 func isCustom(kind schema.GroupVersionKind) bool {
@@ -129,6 +124,9 @@ func (c *Cluster) listWatch(kind schema.GroupVersionKind, wire runtime.Object, s
 	}
 	return &cache.ListWatch{
 		ListWithContextFunc: func(ctx context.Context, raw metav1.ListOptions) (runtime.Object, error) {
+			if selected.keep != nil {
+				raw.ResourceVersion = "" // With one, the API server may send them all in one page.
+			}
 			list := newList()
 			if err := c.Reader.List(ctx, list, options(raw)); err != nil || selected.keep == nil {
 				return list, err
@@ -210,9 +208,5 @@ func ownerKeys(object client.Object) []string {
 }
 
 func componentKeys(object client.Object) []string {
-	var keys []string
-	for key := range naming.ComponentLabels(object) {
-		keys = append(keys, key)
-	}
-	return keys
+	return slices.Collect(maps.Keys(naming.ComponentLabels(object)))
 }

@@ -2,16 +2,17 @@ package kube
 
 import (
 	"context"
-	"encoding/json"
-	"net/http"
-	"sync"
+	"path"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/transport"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/naming"
@@ -20,100 +21,81 @@ import (
 // FieldManager is the name under which Davit writes.
 const FieldManager = "davit"
 
-type (
-	userKey      struct{}
-	rehearsalKey struct{}
-	warningsKey  struct{}
-)
+// answerWithMetadata spares both sides the rest of what was written, which can be megabytes.
+const answerWithMetadata = runtime.ContentTypeProtobuf + ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
-// As makes the requests of a context in a user's name. The empty user is Davit.
-func As(ctx context.Context, user string) context.Context {
-	return context.WithValue(ctx, userKey{}, user)
-}
-
-// Rehearse makes the writes of a context dry runs.
-func Rehearse(ctx context.Context) context.Context {
-	return context.WithValue(ctx, rehearsalKey{}, true)
-}
-
-// InEarnest undoes Rehearse.
-func InEarnest(ctx context.Context) context.Context {
-	return context.WithValue(ctx, rehearsalKey{}, nil)
-}
-
-// Rehearsing reports whether the writes of a context are dry runs.
-func Rehearsing(ctx context.Context) bool { return ctx.Value(rehearsalKey{}) != nil }
-
-// CollectWarnings returns a context, and a function that lists the API server's warnings about its requests.
-func CollectWarnings(ctx context.Context) (context.Context, func() []string) {
-	collected := &warnings{}
-	return context.WithValue(ctx, warningsKey{}, collected), func() []string { return collected.texts }
-}
-
-type warnings struct {
-	sync.Mutex
-	texts []string
-}
-
-type warningCollector struct{}
-
-func (warningCollector) HandleWarningHeaderWithContext(ctx context.Context, _ int, _, text string) {
-	if collected, ok := ctx.Value(warningsKey{}).(*warnings); ok {
-		collected.Lock()
-		defer collected.Unlock()
-		collected.texts = append(collected.texts, text)
-	}
-}
-
-type impersonator struct{ next http.RoundTripper }
-
-func (i impersonator) RoundTrip(request *http.Request) (*http.Response, error) {
-	if user, _ := request.Context().Value(userKey{}).(string); user != "" {
-		return transport.NewImpersonatingRoundTripper(transport.ImpersonationConfig{UserName: user}, i.next).RoundTrip(request)
-	}
-	return i.next.RoundTrip(request)
-}
-
-// write runs one request that fills in object, and waits for the stores to show its effect.
-func (c *Cluster) write(ctx context.Context, object client.Object, deleted bool, request func(client.Client) error) error {
-	kind := c.KindOf(object).GroupKind()
-	if Rehearsing(ctx) {
-		return request(client.NewDryRunClient(c.client))
-	}
-	if err := request(c.client); err != nil {
+// send makes a request about an object, gives the object the metadata of the answer, and waits for the stores to show the effect.
+func (c *Cluster) send(ctx context.Context, request *rest.Request, object client.Object) error {
+	kind := c.KindOf(object)
+	mapping, err := c.client.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
+	if err != nil {
 		return err
 	}
-	// Taking the last finalizer from a deleted object removes it.
-	deleted = deleted || object.GetDeletionTimestamp() != nil
-	for _, store := range c.stores[kind] {
-		store.await(ctx, object, deleted)
+	request.AbsPath(apiPath(kind)).NamespaceIfScoped(object.GetNamespace(), mapping.Scope == meta.RESTScopeNamespace).
+		Resource(mapping.Resource.Resource).SetHeader("Accept", answerWithMetadata)
+	if Rehearsing(ctx) {
+		request.Param("dryRun", metav1.DryRunAll)
 	}
+	var written Metadata
+	if err := request.Do(ctx).Into(&written); err != nil {
+		return err
+	}
+	object.SetName(written.Name)
+	object.SetUID(written.UID)
+	object.SetResourceVersion(written.ResourceVersion)
+	object.SetGeneration(written.Generation)
+	object.SetLabels(written.Labels)
+	// Taking the last finalizer from a deleted object removes it.
+	c.await(ctx, object, written.DeletionTimestamp != nil)
 	return nil
 }
 
-// Create posts an object and fills it in with the result.
-func (c *Cluster) Create(ctx context.Context, object client.Object) error {
-	return c.write(ctx, object, false, func(w client.Client) error { return w.Create(ctx, object) })
+func apiPath(kind schema.GroupVersionKind) string {
+	return path.Join(dynamic.LegacyAPIPathResolverFunc(kind), kind.Group, kind.Version)
 }
 
-// Update replaces an object and fills it in with the result.
+func (c *Cluster) await(ctx context.Context, written client.Object, deleted bool) {
+	for _, store := range c.stores[c.KindOf(written).GroupKind()] {
+		if !Rehearsing(ctx) {
+			store.await(ctx, written, deleted)
+		}
+	}
+}
+
+// carrying gives a request an object as its body.
+func (c *Cluster) carrying(request *rest.Request, object client.Object) *rest.Request {
+	object.GetObjectKind().SetGroupVersionKind(c.KindOf(object))
+	return request.SetHeader("Content-Type", runtime.ContentTypeJSON).Body(naming.JSON(object))
+}
+
+// Create posts an object, and fills in its identity and version.
+func (c *Cluster) Create(ctx context.Context, object client.Object) error {
+	return c.send(ctx, c.carrying(c.writer.Post(), object), object)
+}
+
+// Update replaces an object, and fills in its version.
 func (c *Cluster) Update(ctx context.Context, object client.Object) error {
-	return c.write(ctx, object, false, func(w client.Client) error { return w.Update(ctx, object) })
+	return c.send(ctx, c.carrying(c.writer.Put().Name(object.GetName()), object), object)
 }
 
 // Apply is a server-side apply that takes the fields it sets.
 func (c *Cluster) Apply(ctx context.Context, object *unstructured.Unstructured) error {
-	return c.write(ctx, object, false, func(w client.Client) error {
-		return w.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner(FieldManager), client.ForceOwnership)
-	})
+	request := c.writer.Patch(types.ApplyPatchType).Name(object.GetName()).Param("fieldManager", FieldManager).Param("force", "true")
+	return c.send(ctx, request.Body(naming.JSON(object.Object)), object)
 }
 
 // Delete removes that very object, and succeeds if it is gone already.
 func (c *Cluster) Delete(ctx context.Context, object client.Object) error {
 	target := c.Reference(object)
-	return c.write(ctx, target, true, func(w client.Client) error {
-		return client.IgnoreNotFound(w.Delete(ctx, target, client.Preconditions{UID: &target.UID}, client.PropagationPolicy(metav1.DeletePropagationBackground)))
-	})
+	options := &client.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &target.UID}, PropagationPolicy: new(metav1.DeletePropagationBackground)}
+	if Rehearsing(ctx) {
+		options.DryRun = []string{metav1.DryRunAll}
+	}
+	if err := c.client.Delete(ctx, target, options); client.IgnoreNotFound(err) != nil {
+		return err
+	}
+	c.await(ctx, target, true)
+	return nil
 }
 
 // Reference is the kind and identity of an object.
@@ -126,7 +108,7 @@ func (c *Cluster) Reference(object client.Object) *Metadata {
 // Patch sends a patch and returns the object's new metadata.
 func (c *Cluster) Patch(ctx context.Context, object client.Object, kind types.PatchType, patch []byte) (*Metadata, error) {
 	target := c.Reference(object)
-	return target, c.write(ctx, target, false, func(w client.Client) error { return w.Patch(ctx, target, client.RawPatch(kind, patch)) })
+	return target, c.send(ctx, c.writer.Patch(kind).Name(target.Name).Body(patch), target)
 }
 
 // Change writes what edit does to a copy of an object, if anything, and returns the copy.
@@ -173,19 +155,14 @@ func (c *Cluster) SetLabels(ctx context.Context, object client.Object, add map[s
 // SetStatus replaces an object's status, and returns its new metadata. Callers compare first.
 // It fails with a conflict if the object is no longer as it was read.
 func (c *Cluster) SetStatus(ctx context.Context, object client.Object, status any) (*Metadata, error) {
-	// A merge patch from nothing to the status leaves out its nulls, which the CRDs refuse.
-	cleaned, err := jsonpatch.MergePatch([]byte("{}"), naming.JSON(status))
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
 	if err != nil {
 		return nil, err
 	}
-	patch := naming.JSON([]map[string]any{
-		{"op": "replace", "path": "/metadata/resourceVersion", "value": object.GetResourceVersion()},
-		{"op": "add", "path": "/status", "value": json.RawMessage(cleaned)},
-	})
 	target := c.Reference(object)
-	return target, c.write(ctx, target, false, func(w client.Client) error {
-		return w.Status().Patch(ctx, target, client.RawPatch(types.JSONPatchType, patch))
-	})
+	fields["apiVersion"], fields["kind"], fields["status"] = target.APIVersion, target.Kind, status
+	request := c.writer.Put().Name(target.Name).SubResource("status").SetHeader("Content-Type", runtime.ContentTypeJSON)
+	return target, c.send(ctx, request.Body(naming.JSON(fields)), target)
 }
 
 // Same reports whether two values would be stored alike.

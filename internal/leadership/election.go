@@ -23,7 +23,7 @@ const (
 	giveUpAfter   = 8 * time.Second
 )
 
-// Election is a manager.Runnable. Losing the lead stops the controllers and not the process, so the servers go on.
+// Election is this replica's part in it. Losing the lead stops the controllers and not the process, so the servers go on.
 type Election struct {
 	*kube.Cluster
 	identity string

@@ -2,6 +2,7 @@
 package record
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -109,6 +110,15 @@ func Parse(stored *corev1.ConfigMap) (*Record, error) {
 		return nil, fmt.Errorf("install record %s/%s has format %d, and this release reads %d", stored.Namespace, stored.Name, r.Format, Format)
 	}
 	return r, nil
+}
+
+// OnChange reports each CSV whose record changes.
+func OnChange(c *kube.Cluster, changed func(csv kube.Key)) {
+	c.Records.OnChange(func(before, after *corev1.ConfigMap) {
+		if r, err := Parse(cmp.Or(after, before)); err == nil {
+			changed(kube.Key{Namespace: r.Namespace, Name: r.Name})
+		}
+	})
 }
 
 // Close releases what the named CSV claimed and deletes its record.

@@ -8,11 +8,11 @@ import (
 	"net/http"
 
 	"github.com/go-logr/logr"
+	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/certwatcher"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 	runtimemetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/filters"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -72,43 +72,45 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	metricsOptions, err := options.metricsServer(ctx)
-	if err != nil {
-		return err
-	}
-	mgr, err := manager.New(config, manager.Options{Scheme: kube.Scheme, Metrics: metricsOptions})
-	if err != nil {
-		return err
-	}
 	m := metrics.New(cluster)
 	runtimemetrics.Registry.MustRegister(m)
 	defer runtimemetrics.Registry.Unregister(m)
 	puller := image.NewPuller(options.Registries, &image.Cache{Dir: options.CacheDir, MaxBytes: options.CacheMiB << 20})
-	library, err := content.NewLibrary(mgr, cluster, content.Routes{Puller: puller, Helper: options.Image, NodeOnly: options.NodeRouteOnly}, m, options.GlobalCatalogNamespace)
-	if err != nil {
-		return err
-	}
+	library := content.NewLibrary(cluster, content.Routes{Puller: puller, Helper: options.Image, NodeOnly: options.NodeRouteOnly}, m, options.GlobalCatalogNamespace)
+	election := leadership.New(cluster)
+	catalogsource.Register(cluster, library)
+	subscription.Register(cluster, library, m)
+	installplan.Register(cluster, library, m)
+	csv.Register(cluster, m)
+	operatorgroup.Register(cluster)
+	copiedcsv.Register(cluster, options.ProtectedNamespaces, options.SlimCopies)
+	operatorcondition.Register(cluster)
+	operator.Register(cluster)
+	registry.Register(cluster, library, options.RegistryHost)
 	packages := &packagemanifest.Server{Cluster: cluster, Library: library, Address: options.PackagesAddress, Kubeconfig: options.Kubeconfig}
-	err = errors.Join(
-		mgr.Add(leadership.New(cluster)),
-		catalogsource.Register(mgr, cluster, library),
-		subscription.Register(mgr, cluster, library, m),
-		installplan.Register(mgr, cluster, library, m),
-		csv.Register(mgr, cluster, m),
-		operatorgroup.Register(mgr, cluster),
-		copiedcsv.Register(mgr, cluster, options.ProtectedNamespaces, options.SlimCopies),
-		operatorcondition.Register(mgr, cluster),
-		operator.Register(mgr, cluster),
-		packages.Register(mgr),
-		registry.Register(mgr, cluster, library, options.RegistryHost),
-	)
-	if err != nil {
-		return err
-	}
+	packages.Register()
 	if err := cluster.Run(ctx); err != nil {
 		return err
 	}
-	return mgr.Start(ctx)
+	parts, ctx := errgroup.WithContext(ctx)
+	parts.Go(func() error { return election.Start(ctx) })
+	parts.Go(func() error { return packages.Start(ctx) })
+	parts.Go(func() error { return options.serveMetrics(ctx, config) })
+	cluster.Work(ctx)
+	return parts.Wait()
+}
+
+func (o Options) serveMetrics(ctx context.Context, config *rest.Config) error {
+	options, err := o.metricsServer(ctx)
+	client, clientErr := rest.HTTPClientFor(config)
+	if err := errors.Join(err, clientErr); err != nil {
+		return err
+	}
+	server, err := metricsserver.NewServer(options, config, client)
+	if server == nil {
+		return err
+	}
+	return server.Start(ctx)
 }
 
 func (o Options) metricsServer(ctx context.Context) (metricsserver.Options, error) {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"davit.dev/davit/internal/catalog"
 	"davit.dev/davit/internal/content"
@@ -27,21 +26,21 @@ import (
 type controller struct {
 	*kube.Cluster
 	library          *content.Library
-	loop, configMaps kube.Loop
+	loop, configMaps *kube.Loop
 	// lateOwners maps a ConfigMap to the UID of its deleted catalog.
 	lateOwners sync.Map
 	// assigning keeps two catalogs from taking one port.
 	assigning sync.Mutex
 }
 
-// Register adds the controller to a manager.
-func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Library) error {
-	c := &controller{Cluster: cluster, library: library, loop: kube.Loop{Name: "catalogsource", Workers: 2}, configMaps: kube.Loop{Name: "catalog-configmaps"}}
-	c.Catalogs.Untyped().OnEach(c.loop.WakeFor)
+// Register adds the controller's loops and handlers to a cluster.
+func Register(cluster *kube.Cluster, library *content.Library) {
+	c := &controller{Cluster: cluster, library: library}
+	c.loop, c.configMaps = c.Manage("catalogsource", 2, c.reconcile), c.Manage("catalog-configmaps", 1, c.collectConfigMap)
+	c.Catalogs.Wakes(c.loop)
 	library.OnChange(c.loop.Wake)
 	c.watchServing()
 	c.watchConfigMapOwners()
-	return errors.Join(c.loop.Register(mgr, &c.Managing, c.reconcile), c.configMaps.Register(mgr, &c.Managing, c.collectConfigMap))
 }
 
 func (c *controller) reconcile(ctx context.Context, key kube.Key) error {

@@ -145,5 +145,5 @@ func (c *controller) watchServing() {
 			}
 		})
 	}
-	c.OwnEndpoints.Untyped().OnEach(func(client.Object) { kube.WakeAll(&c.loop, c.Catalogs.All()) })
+	c.OwnEndpoints.Untyped().OnEach(func(client.Object) { kube.WakeAll(c.loop, c.Catalogs.All()) })
 }

@@ -3,7 +3,6 @@ package copiedcsv
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 
@@ -12,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/kube"
@@ -28,21 +26,18 @@ type controller struct {
 	protected []string
 	slim      bool
 	// copies is keyed by the copy, and config has one key.
-	copies, config kube.Loop
+	copies, config *kube.Loop
 	// written maps a copy's key to its last known content, and digests an original's UID to its current content.
 	written, digests sync.Map
 	// warned holds the CSVs that have the Event about disabled copying. It is nil until the Events have been listed.
 	warned sets.Set[types.UID]
 }
 
-// Register adds the controller to a manager.
-func Register(mgr manager.Manager, cluster *kube.Cluster, protected []string, slim bool) error {
-	c := &controller{Cluster: cluster, protected: protected, slim: slim, copies: kube.Loop{Name: "copiedcsv", Workers: 6}, config: kube.Loop{Name: "olmconfig", Workers: 1}}
-	if err := errors.Join(c.copies.Register(mgr, &c.Managing, c.reconcile), c.config.Register(mgr, &c.Managing, c.reportConfig)); err != nil {
-		return err
-	}
+// Register adds the controller's loops and handlers to a cluster.
+func Register(cluster *kube.Cluster, protected []string, slim bool) {
+	c := &controller{Cluster: cluster, protected: protected, slim: slim}
+	c.copies, c.config = c.Manage("copiedcsv", 6, c.reconcile), c.Manage("olmconfig", 1, c.reportConfig)
 	c.watch()
-	return nil
 }
 
 func (c *controller) reconcile(ctx context.Context, key kube.Key) error {

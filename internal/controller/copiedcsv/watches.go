@@ -38,19 +38,13 @@ func (c *controller) watch() {
 			c.wakeCopies(after, 0)
 		}
 	})
-	c.CSVs.Untyped().OnDelete(func(uid types.UID) { c.digests.Delete(uid) })
+	c.CSVs.OnDelete(func(uid types.UID) { c.digests.Delete(uid) })
 	c.Copies.OnEach(func(copied *kube.Metadata) {
 		c.copies.WakeFor(copied)
 		summarise()
 	})
-	c.Groups.OnChange(func(before, after *operatorsv1.OperatorGroup) {
-		if before != nil && after != nil && before.Generation == after.Generation && slices.Equal(before.Status.Namespaces, after.Status.Namespaces) {
-			return
-		}
-		if after == nil {
-			after = before
-		}
-		for _, csv := range c.Originals(after.Namespace) {
+	c.OnGroupChange(func(group *operatorsv1.OperatorGroup) {
+		for _, csv := range c.Originals(group.Namespace) {
 			c.wakeCopies(csv, 0)
 		}
 	})

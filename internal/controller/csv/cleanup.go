@@ -50,11 +50,6 @@ func (c *controller) outside(owner naming.Owner) []client.Object {
 
 // sweep cleans up after a CSV that went without its finalizer having run.
 func (c *controller) sweep(ctx context.Context, key kube.Key) error {
-	release := c.Turns.Take(&c.orphans, key)
-	if release == nil {
-		return nil
-	}
-	defer release()
 	owner := naming.NewOwner(naming.CSVKind, key.Namespace, key.Name)
 	if c.Owner(owner) != nil {
 		return nil

@@ -4,7 +4,6 @@ package csv
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"time"
 
@@ -14,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/lifecycle"
@@ -25,19 +23,16 @@ import (
 type controller struct {
 	*kube.Cluster
 	metrics       *metrics.Metrics
-	loop, orphans kube.Loop
+	loop, orphans *kube.Loop
 	// claiming keeps two groups from claiming one API at once, and binding two namespaces from taking one name.
 	claiming, binding sync.Mutex
 }
 
-// Register adds the controller to a manager.
-func Register(mgr manager.Manager, cluster *kube.Cluster, m *metrics.Metrics) error {
-	c := &controller{Cluster: cluster, metrics: m, loop: kube.Loop{Name: "csv", Workers: 8}, orphans: kube.Loop{Name: "orphans", Workers: 2}}
-	if err := errors.Join(c.loop.Register(mgr, &c.Managing, c.reconcile), c.orphans.Register(mgr, &c.Managing, c.sweep)); err != nil {
-		return err
-	}
+// Register adds the controller's loops and handlers to a cluster.
+func Register(cluster *kube.Cluster, m *metrics.Metrics) {
+	c := &controller{Cluster: cluster, metrics: m}
+	c.loop, c.orphans = c.ManageInTurn("csv", 8, c.reconcile), c.ManageInTurn("orphans", 2, c.sweep)
 	c.watch()
-	return nil
 }
 
 // pass is one look at one CSV.
@@ -54,11 +49,6 @@ type pass struct {
 }
 
 func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
-	release := c.Turns.Take(&c.loop, key)
-	if release == nil {
-		return nil
-	}
-	defer release()
 	csv := c.CSVs.Get(key.Namespace, key.Name)
 	switch {
 	case csv == nil:

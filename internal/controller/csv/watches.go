@@ -8,7 +8,6 @@ import (
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
-	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
@@ -24,11 +23,11 @@ import (
 
 func (c *controller) watch() {
 	c.CSVs.OnChange(c.csvChanged)
-	c.Groups.OnEach(c.groupChanged)
+	c.watchGroups()
 	c.CRDs.OnChange(c.crdChanged)
 	c.APIServices.OnEach(func(service *registrationv1.APIService) {
 		c.Forget(service.Spec.Group)
-		kube.WakeAll(&c.loop, c.CSVs.By(kube.ByAPIService, service.Name))
+		kube.WakeAll(c.loop, c.CSVs.By(kube.ByAPIService, service.Name))
 	})
 	for _, store := range []kube.AnyStore{
 		c.Deployments.Untyped(), c.Services.Untyped(), c.Certificates.Untyped(), c.Validating.Untyped(), c.Mutating.Untyped(), c.APIServices.Untyped(),
@@ -39,27 +38,25 @@ func (c *controller) watch() {
 	c.ClusterRoles.OnChange(func(before, after *rbacv1.ClusterRole) {
 		if after == nil && len(before.OwnerReferences) > 0 { // Perhaps one of the roles for users.
 			definition := before.OwnerReferences[0].Name
-			kube.WakeAll(&c.loop, append(c.CSVs.By(kube.ByCRD, definition), c.CSVs.By(kube.ByAPIService, definition)...))
+			kube.WakeAll(c.loop, append(c.CSVs.By(kube.ByCRD, definition), c.CSVs.By(kube.ByAPIService, definition)...))
 		}
 	})
 	access.OnChange(c.Cluster, c.rightsChanged)
 	c.Conditions.OnEach(func(condition *operatorsv2.OperatorCondition) {
-		kube.WakeAll(&c.loop, c.CSVs.By(kube.ByReplaced, condition.Namespace+"/"+condition.Name))
+		kube.WakeAll(c.loop, c.CSVs.By(kube.ByReplaced, condition.Namespace+"/"+condition.Name))
 	})
 	c.Subscriptions.OnChange(c.subscriptionChanged)
-	c.Records.OnEach(func(stored *corev1.ConfigMap) {
-		if r, err := record.Parse(stored); err == nil {
-			c.loop.Wake(kube.Key{Namespace: r.Namespace, Name: r.Name})
-			c.orphans.Wake(kube.Key{Namespace: r.Namespace, Name: r.Name})
-		}
+	record.OnChange(c.Cluster, func(csv kube.Key) {
+		c.loop.Wake(csv)
+		c.orphans.Wake(csv)
 	})
 	c.Configs.OnChange(func(before, after *operatorsv1.OLMConfig) {
 		if before == nil || after == nil || before.Generation != after.Generation {
-			kube.WakeAll(&c.loop, c.CSVs.All())
+			kube.WakeAll(c.loop, c.CSVs.All())
 		}
 	})
 	if c.Proxies != nil {
-		c.Proxies.Untyped().OnEach(func(client.Object) { kube.WakeAll(&c.loop, c.CSVs.All()) })
+		c.Proxies.Untyped().OnEach(func(client.Object) { kube.WakeAll(c.loop, c.CSVs.All()) })
 	}
 }
 
@@ -69,11 +66,11 @@ func (c *controller) csvChanged(before, after *kube.CSV) {
 			continue
 		}
 		c.loop.WakeFor(csv)
-		kube.WakeAll(&c.loop, append(c.Ancestors(csv), c.CSVs.By(kube.ByReplaced, csv.Namespace+"/"+csv.Name)...))
+		kube.WakeAll(c.loop, append(c.Ancestors(csv), c.CSVs.By(kube.ByReplaced, csv.Namespace+"/"+csv.Name)...))
 		if after == nil || before != nil && (before.Generation != after.Generation || before.Status.Phase != after.Status.Phase) {
 			c.wakeWhere(c.CSVs.In(csv.Namespace), func(other *kube.CSV) bool { return other.Status.Reason == v1alpha1.CSVReasonOwnerConflict })
 			for _, api := range csv.Spec.APIServiceDefinitions.Owned {
-				kube.WakeAll(&c.loop, c.CSVs.By(kube.ByAPIService, api.GetName()))
+				kube.WakeAll(c.loop, c.CSVs.By(kube.ByAPIService, api.GetName()))
 			}
 		}
 	}
@@ -90,12 +87,21 @@ func (c *controller) wakeWhere(csvs []*kube.CSV, affected func(*kube.CSV) bool) 
 	}
 }
 
-func (c *controller) groupChanged(group *operatorsv1.OperatorGroup) {
-	kube.WakeAll(&c.loop, c.CSVs.In(group.Namespace))
-	claimed := tenancy.Claimed(group)
-	if len(claimed) > 0 {
-		c.wakeWhere(c.CSVs.All(), func(csv *kube.CSV) bool { return claimed.HasAny(tenancy.Provided(csv).UnsortedList()...) })
+func (c *controller) watchGroups() {
+	wakeProviders := func(apis tenancy.APIs) {
+		for api := range apis {
+			kube.WakeAll(c.loop, c.CSVs.By(kube.ByClaim, api))
+		}
 	}
+	c.OnGroupChange(func(group *operatorsv1.OperatorGroup) {
+		kube.WakeAll(c.loop, c.CSVs.In(group.Namespace))
+		wakeProviders(tenancy.Claimed(group))
+	})
+	c.Groups.OnChange(func(before, after *operatorsv1.OperatorGroup) {
+		if before != nil && after != nil {
+			wakeProviders(tenancy.Claimed(before).SymmetricDifference(tenancy.Claimed(after)))
+		}
+	})
 }
 
 func (c *controller) crdChanged(before, after *kube.Metadata) {
@@ -103,7 +109,7 @@ func (c *controller) crdChanged(before, after *kube.Metadata) {
 	if crd == nil {
 		crd = before
 	}
-	kube.WakeAll(&c.loop, c.CSVs.By(kube.ByCRD, crd.Name))
+	kube.WakeAll(c.loop, c.CSVs.By(kube.ByCRD, crd.Name))
 	_, group, _ := strings.Cut(crd.Name, ".")
 	c.Forget(group)
 	for _, csv := range c.CSVs.By(kube.ByNativeGroup, group) {
@@ -136,7 +142,7 @@ func (c *controller) subscriptionChanged(before, after *v1alpha1.Subscription) {
 	}
 	for _, subscription := range []*v1alpha1.Subscription{before, after} {
 		if subscription != nil {
-			kube.WakeAll(&c.loop, c.Subscribed(subscription))
+			kube.WakeAll(c.loop, c.Subscribed(subscription))
 		}
 	}
 }

@@ -15,9 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"davit.dev/davit/internal/access"
 	"davit.dev/davit/internal/content"
 	"davit.dev/davit/internal/crdcheck"
 	"davit.dev/davit/internal/kube"
@@ -37,36 +35,16 @@ type controller struct {
 	library *content.Library
 	metrics *metrics.Metrics
 	// repairs is keyed by CSV.
-	loop, repairs kube.Loop
+	loop, repairs *kube.Loop
 	ledger        *ledger
 }
 
-// Register adds the controller to a manager.
-func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Library, m *metrics.Metrics) error {
-	c := &controller{Cluster: cluster, library: library, metrics: m, loop: kube.Loop{Name: "installplan", Workers: 8}, repairs: kube.Loop{Name: "repair", Workers: 4}, ledger: newLedger()}
-	if err := errors.Join(c.loop.Register(mgr, &c.Managing, c.reconcile), c.repairs.Register(mgr, &c.Managing, c.repair)); err != nil {
-		return err
-	}
+// Register adds the controller's loops and handlers to a cluster.
+func Register(cluster *kube.Cluster, library *content.Library, m *metrics.Metrics) {
+	c := &controller{Cluster: cluster, library: library, metrics: m, ledger: newLedger()}
+	c.loop, c.repairs = c.ManageInTurn("installplan", 8, c.reconcile), c.ManageInTurn("repair", 4, c.repair)
+	c.watchForPlans()
 	c.watchForRepair()
-	wake := func(plans []*v1alpha1.InstallPlan) { kube.WakeAll(&c.loop, slices.DeleteFunc(plans, plan.Finished)) }
-	c.Plans.OnEach(func(p *v1alpha1.InstallPlan) { wake(c.Plans.In(p.Namespace)) })
-	c.CSVs.OnChange(func(before, after *kube.CSV) {
-		if before == nil {
-			wake(c.Plans.In(after.Namespace))
-		}
-	})
-	c.Groups.OnEach(func(group *operatorsv1.OperatorGroup) { wake(c.Plans.In(group.Namespace)) })
-	c.Subscriptions.OnChange(func(before, after *v1alpha1.Subscription) {
-		if before != nil && settings.IsPaused(before) && (after == nil || !settings.IsPaused(after)) {
-			wake(c.Plans.In(before.Namespace))
-		}
-	})
-	access.OnChange(cluster, func(account kube.Key) { wake(c.Plans.In(account.Namespace)) })
-	c.CRDs.OnEach(func(crd *kube.Metadata) {
-		_, group, _ := strings.Cut(crd.Name, ".")
-		wake(c.Plans.By(kube.ByAwaitedGroup, group))
-	})
-	return nil
 }
 
 // run is one attempt at one plan.
@@ -79,11 +57,6 @@ type run struct {
 }
 
 func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
-	release := c.Turns.Take(&c.loop, key)
-	if release == nil {
-		return nil
-	}
-	defer release()
 	cached := c.Plans.Get(key.Namespace, key.Name)
 	if cached == nil || cached.DeletionTimestamp != nil || c.Closing(key.Namespace) || len(cached.Status.Plan) == 0 {
 		return nil
@@ -180,12 +153,20 @@ func (r *run) askAgain(ctx context.Context, losses lossError) (err error) {
 
 // superseded refuses one of Davit's plans once a later one has taken its place: running both would install two versions.
 func (r *run) superseded() error {
-	for _, other := range r.Plans.In(r.plan.Namespace) {
+	for _, other := range r.siblings(r.plan) {
 		if plan.Supersedes(other, r.plan) {
 			return lasting{fmt.Errorf("superseded by InstallPlan %s", other.Name)}
 		}
 	}
 	return nil
+}
+
+// siblings are the plans that have an owner in common with one, which is among them.
+func (c *controller) siblings(of *v1alpha1.InstallPlan) (plans []*v1alpha1.InstallPlan) {
+	for _, owner := range of.OwnerReferences {
+		plans = append(plans, c.Plans.By(kube.BySubscription, string(owner.UID))...)
+	}
+	return slices.DeleteFunc(plans, func(p *v1alpha1.InstallPlan) bool { return p.Namespace != of.Namespace })
 }
 
 // pausedBy names a paused Subscription that the plan is for. A plan that has begun is finished: half an install helps no one.

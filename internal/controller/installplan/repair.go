@@ -1,7 +1,6 @@
 package installplan
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/apply"
@@ -22,7 +20,6 @@ import (
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/record"
-	"davit.dev/davit/internal/settings"
 	"davit.dev/davit/internal/tuning"
 )
 
@@ -35,44 +32,8 @@ var restoredOnly = []string{bundle.CRDKind, "ConfigMap", "Secret", rbacv1.Servic
 // errShared leaves an object to whoever else ships it, so that two repairs never undo each other.
 var errShared = errors.New("another install has the object too")
 
-func (c *controller) watchForRepair() {
-	c.OnAny(func(kind schema.GroupKind, object client.Object) {
-		c.ledger.eachShipper(idOf(kind, object), c.repairs.Wake)
-	})
-	c.CSVs.OnChange(func(before, after *kube.CSV) {
-		if before == nil {
-			c.repairs.WakeFor(after)
-		} else if after == nil {
-			c.repairs.WakeFor(before)
-			c.repairs.Wake(kube.Key{Namespace: before.Namespace, Name: before.Spec.Replaces})
-		}
-	})
-	c.Plans.OnEach(func(p *v1alpha1.InstallPlan) {
-		for _, name := range p.Spec.ClusterServiceVersionNames {
-			c.repairs.Wake(kube.Key{Namespace: p.Namespace, Name: name})
-		}
-	})
-	c.Groups.OnEach(func(group *operatorsv1.OperatorGroup) { kube.WakeAll(&c.repairs, c.CSVs.In(group.Namespace)) })
-	c.Records.OnEach(func(stored *corev1.ConfigMap) {
-		if r, err := record.Parse(stored); err == nil {
-			c.repairs.Wake(kube.Key{Namespace: r.Namespace, Name: r.Name})
-		}
-	})
-	c.Subscriptions.OnChange(func(before, after *v1alpha1.Subscription) {
-		// Ready changes when a pause ends, and when the catalog has been read, which adopting may need.
-		if before == nil || after == nil || !kube.Same(before.Status.GetCondition(settings.Ready), after.Status.GetCondition(settings.Ready)) {
-			kube.WakeAll(&c.repairs, c.Subscribed(cmp.Or(after, before)))
-		}
-	})
-}
-
 // repair restores the objects of a CSV's plan, from its record and never from the CSV, which tenants can edit.
 func (c *controller) repair(ctx context.Context, key kube.Key) error {
-	release := c.Turns.Take(&c.repairs, key)
-	if release == nil {
-		return nil
-	}
-	defer release()
 	csv := c.Original(key.Namespace, key.Name)
 	if csv == nil {
 		c.ledger.forget(key)

@@ -4,7 +4,6 @@ package operator
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -15,7 +14,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
@@ -31,21 +29,19 @@ const (
 type controller struct {
 	*kube.Cluster
 	// lists is keyed by component label, and labels by CSV.
-	lists, labels kube.Loop
+	lists, labels *kube.Loop
 	// always are the kinds that are listed however they are labelled, and managed those that need olm.managed.
 	always, managed []kube.AnyStore
 }
 
-// Register adds the controller to a manager.
-func Register(mgr manager.Manager, cluster *kube.Cluster) error {
-	c := &controller{Cluster: cluster, lists: kube.Loop{Name: "operator", Workers: 2}, labels: kube.Loop{Name: "component-labels", Workers: 2}}
+// Register adds the controller's loops and handlers to a cluster.
+func Register(cluster *kube.Cluster) {
+	c := &controller{Cluster: cluster}
+	c.lists, c.labels = c.Manage("operator", 2, c.list), c.Manage("component-labels", 2, c.spread)
 	c.always = []kube.AnyStore{c.Namespaces.Untyped(), c.Secrets.Untyped(), c.Subscriptions.Untyped(), c.Plans.Untyped(), c.CSVs.Untyped(), c.Conditions.Untyped()}
 	c.managed = []kube.AnyStore{
 		c.Deployments.Untyped(), c.Services.Untyped(), c.ConfigMaps.Untyped(), c.ServiceAccounts.Untyped(), c.Roles.Untyped(), c.RoleBindings.Untyped(),
 		c.ClusterRoles.Untyped(), c.ClusterRoleBindings.Untyped(), c.CRDs.Untyped(), c.APIServices.Untyped(),
-	}
-	if err := errors.Join(c.lists.Register(mgr, &c.Managing, c.list), c.labels.Register(mgr, &c.Managing, c.spread)); err != nil {
-		return err
 	}
 	for _, store := range slices.Concat(c.always, c.managed) {
 		store.OnEach(func(object client.Object) {
@@ -59,13 +55,12 @@ func Register(mgr manager.Manager, cluster *kube.Cluster) error {
 			}
 		})
 	}
-	c.CSVs.Untyped().OnEach(c.labels.WakeFor)
-	c.CRDs.OnEach(func(crd *kube.Metadata) { kube.WakeAll(&c.labels, c.CSVs.By(kube.ByCRD, crd.Name)) })
+	c.CSVs.Wakes(c.labels)
+	c.CRDs.OnEach(func(crd *kube.Metadata) { kube.WakeAll(c.labels, c.CSVs.By(kube.ByCRD, crd.Name)) })
 	c.Operators.OnEach(func(operator *operatorsv1.Operator) {
 		label := naming.ComponentLabel(operator.Name)
 		c.lists.WakeAfter(kube.Key{Name: label}, c.delayOf(label))
 	})
-	return nil
 }
 
 // delayOf is zero for a user's own Operator, whose components are labelled one by one and by hand.

@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/kube"
@@ -27,17 +26,15 @@ const mirroredTypes = "davit.dev/mirrored"
 
 type controller struct {
 	*kube.Cluster
-	loop kube.Loop
+	loop *kube.Loop
 }
 
-// Register adds the controller to a manager.
-func Register(mgr manager.Manager, cluster *kube.Cluster) error {
-	c := &controller{Cluster: cluster, loop: kube.Loop{Name: "operatorcondition", Workers: 4}}
-	if err := c.loop.Register(mgr, &c.Managing, c.reconcile); err != nil {
-		return err
-	}
-	c.CSVs.Untyped().OnEach(c.loop.WakeFor)
-	c.Conditions.Untyped().OnEach(c.loop.WakeFor)
+// Register adds the controller's loops and handlers to a cluster.
+func Register(cluster *kube.Cluster) {
+	c := &controller{Cluster: cluster}
+	c.loop = c.Manage("operatorcondition", 4, c.reconcile)
+	c.CSVs.Wakes(c.loop)
+	c.Conditions.Wakes(c.loop)
 	namesake := func(object client.Object) {
 		if c.Conditions.Get(object.GetNamespace(), object.GetName()) != nil {
 			c.loop.WakeFor(object)
@@ -45,7 +42,6 @@ func Register(mgr manager.Manager, cluster *kube.Cluster) error {
 	}
 	c.Roles.Untyped().OnEach(namesake)
 	c.RoleBindings.Untyped().OnEach(namesake)
-	return nil
 }
 
 func (c *controller) reconcile(ctx context.Context, key kube.Key) (err error) {

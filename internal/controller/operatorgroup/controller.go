@@ -2,8 +2,8 @@
 package operatorgroup
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/kube"
@@ -32,17 +31,14 @@ const invalidTargets = "InvalidTargets"
 type controller struct {
 	*kube.Cluster
 	// groups is keyed by the groups' namespace, and labels by the namespace that is labelled.
-	groups, labels kube.Loop
+	groups, labels *kube.Loop
 }
 
-// Register adds the controller to a manager.
-func Register(mgr manager.Manager, cluster *kube.Cluster) error {
-	c := &controller{Cluster: cluster, groups: kube.Loop{Name: "operatorgroup", Workers: 4}, labels: kube.Loop{Name: "namespace-labels", Workers: 4}}
-	if err := errors.Join(c.groups.Register(mgr, &c.Managing, c.reconcile), c.labels.Register(mgr, &c.Managing, c.label)); err != nil {
-		return err
-	}
+// Register adds the controller's loops and handlers to a cluster.
+func Register(cluster *kube.Cluster) {
+	c := &controller{Cluster: cluster}
+	c.groups, c.labels = c.Manage("operatorgroup", 4, c.reconcile), c.Manage("namespace-labels", 4, c.label)
 	c.watch()
-	return nil
 }
 
 func (c *controller) watch() {
@@ -69,7 +65,10 @@ func (c *controller) watch() {
 			c.labels.WakeFor(after)
 		}
 		for _, g := range c.Groups.By(kube.BySelecting, kube.Selecting) {
-			wake(g.Namespace)
+			selected, _ := tenancy.Select(g, func() []*corev1.Namespace { return []*corev1.Namespace{cmp.Or(after, before)} })
+			if name := cmp.Or(after, before).Name; len(selected) > 0 || slices.Contains(g.Status.Namespaces, name) {
+				wake(g.Namespace)
+			}
 		}
 	})
 	c.CSVs.OnChange(func(before, after *kube.CSV) {
@@ -80,7 +79,7 @@ func (c *controller) watch() {
 		}
 	})
 	c.ServiceAccounts.OnEach(func(account *corev1.ServiceAccount) {
-		if slices.ContainsFunc(c.Groups.In(account.Namespace), func(g *group) bool { return g.Spec.ServiceAccountName == account.Name }) {
+		if c.InstallsAs(client.ObjectKeyFromObject(account)) {
 			wake(account.Namespace)
 		}
 	})

@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"davit.dev/davit/internal/catalog"
 	"davit.dev/davit/internal/content"
@@ -31,19 +30,16 @@ type controller struct {
 	library *content.Library
 	metrics *metrics.Metrics
 	// loop is keyed by namespace.
-	loop kube.Loop
+	loop *kube.Loop
 	// missingSince and unpackingSince map a Subscription's UID to when it lost its CSV, and began to wait for a bundle.
 	missingSince, unpackingSince sync.Map
 }
 
-// Register adds the controller to a manager.
-func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Library, m *metrics.Metrics) error {
-	c := &controller{Cluster: cluster, library: library, metrics: m, loop: kube.Loop{Name: "subscription", Workers: 8}}
-	if err := c.loop.Register(mgr, &c.Managing, c.reconcile); err != nil {
-		return err
-	}
+// Register adds the controller's loops and handlers to a cluster.
+func Register(cluster *kube.Cluster, library *content.Library, m *metrics.Metrics) {
+	c := &controller{Cluster: cluster, library: library, metrics: m}
+	c.loop = c.ManageInTurn("subscription", 8, c.reconcile)
 	c.watch()
-	return nil
 }
 
 func (c *controller) watch() {
@@ -76,7 +72,7 @@ func (c *controller) watch() {
 		}
 	})
 	c.Conditions.Untyped().OnEach(wake)
-	c.Subscriptions.Untyped().OnDelete(func(uid types.UID) {
+	c.Subscriptions.OnDelete(func(uid types.UID) {
 		c.missingSince.Delete(uid)
 		c.unpackingSince.Delete(uid)
 	})
@@ -119,11 +115,6 @@ type subscription struct {
 func (s *subscription) frozen() bool { return s.Paused || s.invalid != nil }
 
 func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
-	release := c.Turns.Take(&c.loop, key)
-	if release == nil {
-		return nil
-	}
-	defer release()
 	p := &pass{controller: c, key: key}
 	var deleted []*subscription
 	for _, cached := range c.Subscriptions.In(key.Namespace) {
@@ -179,15 +170,16 @@ func (p *pass) report(ctx context.Context, s *subscription) error {
 		return client.IgnoreNotFound(err)
 	}
 	label := naming.PackageLabels(s.Spec.Package, s.Namespace)
-	parts := []client.Object{s.Subscription}
+	parts, latest := []client.Object{s.Subscription}, p.planOf(s)
 	if s.installed != nil {
 		parts = append(parts, s.installed)
 	}
-	for _, plan := range p.Plans.In(s.Namespace) {
-		if plan == p.planOf(s) {
-			parts = append(parts, plan)
-		} else if naming.References(plan, s.UID) {
-			if err := p.SetLabels(ctx, plan, nil, naming.ComponentLabel(s.Spec.Package+"."+s.Namespace)); err != nil {
+	if latest != nil {
+		parts = append(parts, latest)
+	}
+	for _, earlier := range p.Plans.By(kube.BySubscription, string(s.UID)) {
+		if latest == nil || earlier.UID != latest.UID {
+			if err := p.SetLabels(ctx, earlier, nil, naming.ComponentLabel(s.Spec.Package+"."+s.Namespace)); err != nil {
 				return err
 			}
 		}

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/certs"
@@ -25,7 +24,7 @@ const (
 // identity is the serving certificate. The leader issues it, and every replica reads it from its Secret.
 type identity struct {
 	*kube.Cluster
-	loop   kube.Loop
+	loop   *kube.Loop
 	issued chan struct{}
 
 	mutex     sync.Mutex
@@ -33,12 +32,10 @@ type identity struct {
 	listeners []dynamiccertificates.Listener
 }
 
-func newIdentity(mgr manager.Manager, cluster *kube.Cluster) (*identity, error) {
-	i := &identity{Cluster: cluster, loop: kube.Loop{Name: "packages-certificate"}, issued: make(chan struct{})}
-	if err := i.loop.Register(mgr, &i.Leading, i.renew); err != nil {
-		return nil, err
-	}
-	i.loop.Wake(kube.Key{})
+func newIdentity(cluster *kube.Cluster) *identity {
+	i := &identity{Cluster: cluster, issued: make(chan struct{})}
+	i.loop = i.NewLoop("packages-certificate", 1, &i.Leading, i.renew)
+	i.Leading.OnBegin(func() { i.loop.Wake(kube.Key{}) })
 	i.APIServices.OnEach(func(service *registrationv1.APIService) {
 		if service.Spec.Group == GroupVersion.Group {
 			i.loop.Wake(kube.Key{})
@@ -50,7 +47,7 @@ func newIdentity(mgr manager.Manager, cluster *kube.Cluster) (*identity, error) 
 			i.load()
 		}
 	})
-	return i, nil
+	return i
 }
 
 func (i *identity) stored() certs.Serving {

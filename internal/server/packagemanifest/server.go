@@ -21,7 +21,6 @@ import (
 	"k8s.io/apiserver/pkg/util/compatibility"
 	clientrest "k8s.io/client-go/rest"
 	"k8s.io/kube-openapi/pkg/common"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"davit.dev/davit/internal/content"
 	"davit.dev/davit/internal/kube"
@@ -38,13 +37,8 @@ type Server struct {
 	identity *identity
 }
 
-// Register adds the server, and the loop that keeps its certificate, to a manager.
-func (s *Server) Register(mgr manager.Manager) (err error) {
-	if s.identity, err = newIdentity(mgr, s.Cluster); err != nil {
-		return err
-	}
-	return mgr.Add(s)
-}
+// Register adds the loop that keeps the server's certificate.
+func (s *Server) Register() { s.identity = newIdentity(s.Cluster) }
 
 // Start serves from when there is a certificate until the context ends.
 func (s *Server) Start(ctx context.Context) error {

@@ -6,7 +6,6 @@ import (
 	"net"
 	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -17,7 +16,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"davit.dev/davit/internal/catalog"
 	"davit.dev/davit/internal/content"
@@ -34,10 +32,9 @@ type listeners struct {
 	*kube.Cluster
 	library *content.Library
 	host    string
-	loop    kube.Loop
+	loop    *kube.Loop
 	peers   *cache.LRUExpireCache
 
-	mutex   sync.Mutex
 	servers map[binding]*grpc.Server
 }
 
@@ -48,15 +45,10 @@ type binding struct {
 }
 
 // Register serves the catalogs on every replica, on the given host's addresses.
-func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Library, host string) error {
-	l := &listeners{
-		Cluster: cluster, library: library, host: host, loop: kube.Loop{Name: "registry-listeners"},
-		peers: cache.NewLRUExpireCache(1024), servers: map[binding]*grpc.Server{},
-	}
-	if err := l.loop.Register(mgr, nil, l.reconcile); err != nil {
-		return err
-	}
-	l.Catalogs.Untyped().OnDelete(func(types.UID) { l.loop.Wake(kube.Key{}) })
+func Register(cluster *kube.Cluster, library *content.Library, host string) {
+	l := &listeners{Cluster: cluster, library: library, host: host, peers: cache.NewLRUExpireCache(1024), servers: map[binding]*grpc.Server{}}
+	l.loop = l.NewLoop("registry-listeners", 1, nil, l.reconcile)
+	l.Catalogs.OnDelete(func(types.UID) { l.loop.Wake(kube.Key{}) })
 	l.Catalogs.OnChange(func(before, _ *content.Source) {
 		if before == nil {
 			l.loop.Wake(kube.Key{})
@@ -67,12 +59,9 @@ func Register(mgr manager.Manager, cluster *kube.Cluster, library *content.Libra
 			l.loop.Wake(kube.Key{})
 		}
 	})
-	return nil
 }
 
 func (l *listeners) reconcile(ctx context.Context, _ kube.Key) error {
-	l.mutex.Lock()
-	defer l.mutex.Unlock()
 	var wanted []binding
 	for _, source := range l.Catalogs.All() {
 		if port := render.AssignedPort(source, l.Services.Get(source.Namespace, render.CatalogServiceName(source))); port != 0 {

@@ -1,0 +1,74 @@
+package installplan
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"davit.dev/davit/internal/access"
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/plan"
+	"davit.dev/davit/internal/record"
+	"davit.dev/davit/internal/settings"
+)
+
+func (c *controller) watchForPlans() {
+	wake := func(plans []*v1alpha1.InstallPlan) { kube.WakeAll(c.loop, slices.DeleteFunc(plans, plan.Finished)) }
+	c.Plans.OnChange(func(before, after *v1alpha1.InstallPlan) {
+		if after != nil {
+			wake(append(c.siblings(after), after))
+		}
+	})
+	c.CSVs.OnChange(func(before, after *kube.CSV) {
+		if before == nil { // A step of someone else's plan may name it as an owner.
+			wake(slices.DeleteFunc(c.Plans.In(after.Namespace), plan.Own))
+		}
+	})
+	c.OnGroupChange(func(group *operatorsv1.OperatorGroup) { wake(c.Plans.In(group.Namespace)) })
+	c.Subscriptions.OnChange(func(before, after *v1alpha1.Subscription) {
+		if before != nil && settings.IsPaused(before) && (after == nil || !settings.IsPaused(after)) {
+			wake(c.Plans.In(before.Namespace))
+		}
+	})
+	access.OnChange(c.Cluster, func(account kube.Key) {
+		wake(slices.DeleteFunc(c.Plans.In(account.Namespace), func(p *v1alpha1.InstallPlan) bool {
+			return plan.Own(p) && !c.InstallsAs(account)
+		}))
+	})
+	c.CRDs.OnEach(func(crd *kube.Metadata) {
+		_, group, _ := strings.Cut(crd.Name, ".")
+		wake(c.Plans.By(kube.ByAwaitedGroup, group))
+	})
+}
+
+func (c *controller) watchForRepair() {
+	c.OnAny(func(kind schema.GroupKind, object client.Object) {
+		c.ledger.eachShipper(idOf(kind, object), c.repairs.Wake)
+	})
+	c.CSVs.OnChange(func(before, after *kube.CSV) {
+		if before == nil {
+			c.repairs.WakeFor(after)
+		} else if after == nil {
+			c.repairs.WakeFor(before)
+			c.repairs.Wake(kube.Key{Namespace: before.Namespace, Name: before.Spec.Replaces})
+		}
+	})
+	c.Plans.OnEach(func(p *v1alpha1.InstallPlan) {
+		for _, name := range p.Spec.ClusterServiceVersionNames {
+			c.repairs.Wake(kube.Key{Namespace: p.Namespace, Name: name})
+		}
+	})
+	c.OnGroupChange(func(group *operatorsv1.OperatorGroup) { kube.WakeAll(c.repairs, c.CSVs.In(group.Namespace)) })
+	record.OnChange(c.Cluster, c.repairs.Wake)
+	c.Subscriptions.OnChange(func(before, after *v1alpha1.Subscription) {
+		// Ready changes when a pause ends, and when the catalog has been read, which adopting may need.
+		if before == nil || after == nil || !kube.Same(before.Status.GetCondition(settings.Ready), after.Status.GetCondition(settings.Ready)) {
+			kube.WakeAll(c.repairs, c.Subscribed(cmp.Or(after, before)))
+		}
+	})
+}
