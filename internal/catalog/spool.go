@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -20,11 +21,18 @@ type blob struct {
 }
 
 func newSpool() (*spool, error) {
-	file, err := os.CreateTemp("", "davit-catalog-")
+	// Windows lets an open file be removed only if a Root opened it.
+	dir, err := os.OpenRoot(os.TempDir())
 	if err != nil {
 		return nil, err
 	}
-	if err := os.Remove(file.Name()); err != nil {
+	defer dir.Close()
+	name := "davit-catalog-" + rand.Text()
+	file, err := dir.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	if err := dir.Remove(name); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return &spool{file: file}, nil

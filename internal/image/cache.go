@@ -100,7 +100,8 @@ func (c *Cache) store(path string, size int64, layer partial.CompressedLayer) er
 	if _, err := io.Copy(file, content); err != nil {
 		return err
 	}
-	_ = os.Rename(file.Name(), path) // It fails if the file was evicted meanwhile, and the layer is then read directly.
+	// Windows renames no open file. If this one was evicted meanwhile, the layer is read directly.
+	_ = errors.Join(file.Close(), os.Rename(file.Name(), path))
 	return nil
 }
 
