@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 
@@ -59,26 +61,20 @@ func API(registry prometheus.Registerer) http.Handler {
 }
 
 func (a *api) record(r request) error {
-	given := map[string]*operation{}
-	for kind, op := range map[string]*operation{"counter": r.Counter, "gauge": r.Gauge, "histogram": r.Histogram, "summary": r.Summary} {
-		if op != nil {
-			given[kind] = op
-		}
-	}
+	given := map[string]*operation{"counter": r.Counter, "gauge": r.Gauge, "histogram": r.Histogram, "summary": r.Summary}
+	maps.DeleteFunc(given, func(_ string, op *operation) bool { return op == nil })
 	if len(given) != 1 {
 		return errors.New("give exactly one of counter, gauge, histogram and summary")
 	}
 	if r.Counter != nil && r.Counter.Add < 0 {
 		return errors.New("a counter cannot go down")
 	}
-	for kind, op := range given {
-		metric, err := a.find(kind, r.Name, r.Description)
-		if err != nil {
-			return err
-		}
-		op.apply(metric)
+	kind := slices.Collect(maps.Keys(given))[0]
+	metric, err := a.find(kind, r.Name, r.Description)
+	if err == nil {
+		given[kind].apply(metric)
 	}
-	return nil
+	return err
 }
 
 func (a *api) find(kind, name, help string) (playbookMetric, error) {

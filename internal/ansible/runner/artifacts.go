@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -101,11 +102,7 @@ func prepare(job Job) (*artifacts, error) {
 	return a, a.fault
 }
 
-func (a *artifacts) note(err error) {
-	if a.fault == nil {
-		a.fault = err
-	}
-}
+func (a *artifacts) note(err error) { a.fault = cmp.Or(a.fault, err) }
 
 func (a *artifacts) write(path, text string) { a.note(os.WriteFile(path, []byte(text), 0o600)) }
 

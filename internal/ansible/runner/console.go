@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
+	"unicode"
 
 	"github.com/go-logr/logr"
 )
@@ -63,3 +65,15 @@ func banner(title string, job Job, text string) {
 		fmt.Print(printable(fmt.Sprintf("\n----- %s (%s, %s/%s) -----\n%s\n", title, job.Owner.GroupVersionKind(), job.Owner.Name, job.Owner.Namespace, text)))
 	}
 }
+
+// printable keeps a resource's text from steering the terminal of whoever reads it.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) && r != '\n' && r != '\t' {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, colour.ReplaceAllString(text, ""))
+}
+
+var colour = regexp.MustCompile("\x1b\\[[0-9;]*m")

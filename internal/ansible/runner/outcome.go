@@ -8,37 +8,10 @@ import (
 	"strings"
 	"syscall"
 	"time"
-	"unicode"
 )
 
 // maxMessageSize keeps a failure within what a condition may hold.
 const maxMessageSize = 32000
-
-// Event is a line from a run: something that the playbook did or, with Exit, its end.
-type Event struct {
-	Name   string `json:"event"`
-	Stdout string `json:"stdout"`
-	Data   struct {
-		Play         string          `json:"play,omitempty"`
-		Task         string          `json:"task,omitempty"`
-		Action       string          `json:"task_action,omitempty"`
-		Host         string          `json:"host,omitempty"`
-		Result       json.RawMessage `json:"res,omitempty"`
-		IgnoreErrors bool            `json:"ignore_errors,omitempty"`
-		Period       string          `json:"period,omitempty"`
-		Recap
-	} `json:"event_data"`
-	// Exit is negative for a signal.
-	Exit *int `json:"exit,omitempty"`
-}
-
-// Recap counts tasks by host.
-type Recap struct {
-	OK       map[string]int64 `json:"ok,omitempty"`
-	Changed  map[string]int64 `json:"changed,omitempty"`
-	Skipped  map[string]int64 `json:"skipped,omitempty"`
-	Failures map[string]int64 `json:"failures,omitempty"`
-}
 
 // Outcome is how a run ended.
 type Outcome struct {
@@ -54,10 +27,6 @@ type Outcome struct {
 	failures []string
 	// aborted is set if the failure is not, or not only, that of a task.
 	aborted bool
-}
-
-func (e Event) failed() bool {
-	return (e.Name == "runner_on_failed" || e.Name == "runner_on_unreachable") && !e.Data.IgnoreErrors
 }
 
 func (o *Outcome) add(event Event) {
@@ -113,15 +82,3 @@ func lastError(output string) string {
 	}
 	return strings.TrimSpace(errorEnd.Split(output[starts[len(starts)-1][1]:], 2)[0])
 }
-
-// printable keeps a resource's text from steering the terminal of whoever reads it.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' && r != '\t' {
-			return unicode.ReplacementChar
-		}
-		return r
-	}, colour.ReplaceAllString(text, ""))
-}
-
-var colour = regexp.MustCompile("\x1b\\[[0-9;]*m")
