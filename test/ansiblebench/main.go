@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"text/tabwriter"
-	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -57,9 +56,4 @@ func run(ctx context.Context) error {
 			f.first.Seconds(), f.reconcile.Seconds(), f.repair.Seconds(), f.fleet.Seconds(), f.fleetAtRest.Seconds(), f.restMemory>>20, f.peakMemory>>20)
 	}
 	return table.Flush()
-}
-
-type figures struct {
-	first, reconcile, repair, fleet, fleetAtRest time.Duration
-	restMemory, peakMemory                       uint64
 }

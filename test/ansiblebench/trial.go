@@ -25,6 +25,11 @@ const (
 	rest = time.Second
 )
 
+type figures struct {
+	first, reconcile, repair, fleet, fleetAtRest time.Duration
+	restMemory, peakMemory                       uint64
+}
+
 // trial is one runtime's turn, in two namespaces of its own.
 type trial struct {
 	cluster    client.WithWatch
@@ -122,9 +127,10 @@ func (t *trial) observe(object *unstructured.Unstructured) {
 
 // remove waits, so that the next trial does not pay for it.
 func (t *trial) remove(ctx context.Context, namespace *corev1.Namespace) error {
-	return errors.Join(t.cluster.Delete(ctx, namespace), until(ctx, time.Second, func() bool {
-		return t.cluster.Get(ctx, client.ObjectKeyFromObject(namespace), namespace) != nil
-	}))
+	if err := t.cluster.Delete(ctx, namespace); err != nil {
+		return err
+	}
+	return until(ctx, time.Second, func() bool { return t.cluster.Get(ctx, client.ObjectKeyFromObject(namespace), namespace) != nil })
 }
 
 func (t *trial) create(ctx context.Context, count int) error {
@@ -150,9 +156,12 @@ func (t *trial) repair(ctx context.Context, round int) error {
 	}
 	object := items[0].(client.Object)
 	deleted := object.GetUID()
-	return errors.Join(t.cluster.Delete(ctx, object), until(ctx, 20*time.Millisecond, func() bool {
+	if err := t.cluster.Delete(ctx, object); err != nil {
+		return err
+	}
+	return until(ctx, 20*time.Millisecond, func() bool {
 		return t.cluster.Get(ctx, client.ObjectKeyFromObject(object), object) == nil && object.GetUID() != deleted
-	}))
+	})
 }
 
 func (t *trial) settle(ctx context.Context) error {

@@ -15,7 +15,6 @@ import (
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -67,48 +66,6 @@ func run(ctx context.Context, keep bool) (err error) {
 	return nil
 }
 
-// stages make kwok report each node and pod as ready, and let deleted pods go.
-const stages = `
-kind: Stage
-apiVersion: kwok.x-k8s.io/v1alpha1
-metadata: {name: node-ready}
-spec:
-  resourceRef: {apiGroup: v1, kind: Node}
-  selector: {matchExpressions: [{key: .status.phase, operator: NotIn, values: [Running]}]}
-  next: {statusTemplate: "{phase: Running, conditions: [{type: Ready, status: 'True'}]}"}
----
-kind: Stage
-apiVersion: kwok.x-k8s.io/v1alpha1
-metadata: {name: pod-ready}
-spec:
-  resourceRef: {apiGroup: v1, kind: Pod}
-  selector: {matchExpressions: [{key: .status.phase, operator: In, values: [Pending]}]}
-  next: {statusTemplate: "{phase: Running, conditions: [{type: Ready, status: 'True'}]}"}
----
-kind: Stage
-apiVersion: kwok.x-k8s.io/v1alpha1
-metadata: {name: pod-delete}
-spec:
-  resourceRef: {apiGroup: v1, kind: Pod}
-  selector: {matchExpressions: [{key: .metadata.deletionTimestamp, operator: Exists}]}
-  next: {delete: true}
-`
-
-func startNodeAndDavit(ctx context.Context, plane *controlplane.ControlPlane) error {
-	node := &corev1.Node{ObjectMeta: harness.Named("kwok"), Status: corev1.NodeStatus{Allocatable: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("100")}}}
-	config, davit := filepath.Join(plane.Dir, "kwok.yaml"), plane.Davit
-	return errors.Join(
-		os.WriteFile(config, []byte(stages), 0o600),
-		plane.Client.Create(ctx, node),
-		// No node controller runs to lift the taint that a new node gets.
-		plane.Client.Patch(ctx, node, client.RawPatch(client.Merge.Type(), []byte(`{"spec": {"taints": null}}`))),
-		plane.Run("kwok", "--kubeconfig", plane.Kubeconfig, "--config", config, "--manage-all-nodes"),
-		plane.Run("kube-scheduler", "--kubeconfig", plane.Kubeconfig, "--leader-elect=false", "--secure-port=0"),
-		plane.Run("bin/davit", "serve", "--kubeconfig", davit.Kubeconfig, "--mirror", "*="+string(plane.Registry), "--plain-http", string(plane.Registry),
-			"--metrics-address", davit.MetricsAddress, "--packages-address", davit.PackagesAddress, "--registry-host", davit.RegistryHost, "--cache-dir", davit.CacheDir),
-	)
-}
-
 func show(ctx context.Context, plane *controlplane.ControlPlane) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
@@ -133,8 +90,11 @@ func show(ctx context.Context, plane *controlplane.ControlPlane) error {
 			CatalogSource: meta.Name, CatalogSourceNamespace: namespace, Package: "greeter", Channel: publish.Channel,
 		}}),
 	)
+	if err != nil {
+		return err
+	}
 	states := map[string]string{}
-	if err := errors.Join(err, follow(csvs, states, map[string]string{"greeter.v1.0.0": "Succeeded", "phrasebook.v1.0.0": "Succeeded"})); err != nil {
+	if err := follow(csvs, states, map[string]string{"greeter.v1.0.0": "Succeeded", "phrasebook.v1.0.0": "Succeeded"}); err != nil {
 		return err
 	}
 	fmt.Println("\nPublishing greeter 1.1.0 to the catalog:")
