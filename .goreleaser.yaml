@@ -1,19 +1,23 @@
-# "goreleaser release" builds everything of a tag. It needs syft and helm, and the repository for the image in IMAGE_REPOSITORY.
+# "make release" runs this, and then pushes the image. CONTRIBUTING.md says what it needs.
 version: 2
 project_name: davit
+
+env:
+  - CGO_ENABLED=0
+  - IMAGE={{ .Env.IMAGE_REPOSITORY }}:{{ .Version }}
 
 before:
   hooks:
     - rm -rf build/chart
-    - go run ./cmd/davit manifests --chart build/chart
+    - go run -trimpath ./cmd/davit manifests --chart build/chart --image {{ .Env.IMAGE }}
     - helm package build/chart --destination build --version {{ .Version }} --app-version {{ .Version }}
 
 builds:
   - id: davit
     main: ./cmd/davit
-    env: [CGO_ENABLED=0]
-    flags: [-trimpath]
-    ldflags: [-s -w]
+    # "davit version" prints the tag that Go finds.
+    flags: [-trimpath, -buildvcs=true]
+    ldflags: ["-s -w -X davit.dev/davit/deploy.DefaultImage={{ .Env.IMAGE }}"]
     goos: [linux, darwin, windows]
     goarch: [amd64, arm64]
     mod_timestamp: "{{ .CommitTimestamp }}"
@@ -24,14 +28,6 @@ archives:
       - {goos: windows, formats: [zip]}
     files: [LICENSE, README.md, CHANGELOG.md]
 
-kos:
-  - build: davit
-    repositories: ['{{ envOrDefault "IMAGE_REPOSITORY" "davit.dev/davit" }}']
-    bare: true
-    tags: ["{{ .Version }}", latest]
-    platforms: [linux/amd64, linux/arm64]
-    base_image: gcr.io/distroless/static:nonroot
-
 checksum:
   name_template: checksums.txt
   extra_files:
@@ -41,6 +37,8 @@ sboms:
   - artifacts: archive
 
 release:
+  # It is published by hand, once its image is there.
+  draft: true
   extra_files:
     - glob: build/davit-{{ .Version }}.tgz
 

@@ -3,10 +3,27 @@ export DAVIT_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/davit/tools
 export PATH := $(PATH):$(DAVIT_TOOLS)/bin
 WITH_ANSIBLE := PATH="$(DAVIT_TOOLS)/ansible/bin:$$PATH" ANSIBLE_COLLECTIONS_PATH="$(DAVIT_TOOLS)/collections"
 
-.PHONY: build test e2e demo deploy bench bench-ansible lint tools ansible
+.PHONY: build image release test e2e demo deploy bench bench-ansible lint tools ansible
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
+
+# Go decides whether it is out of date.
+build/linux-%/davit: FORCE
+	GOOS=linux GOARCH=$* go build -ldflags='-s -w' -o $@ ./cmd/davit
+FORCE:
+
+ARCHS ?= $(shell go env GOARCH)
+
+image: $(if $(IMAGE),$(ARCHS:%=build/linux-%/davit))
+	@test -n '$(IMAGE)' || { echo 'usage: make image IMAGE=registry/repository:tag [ARCHS="amd64 arm64"]' >&2; exit 2; }
+	go run ./tools/image '$(IMAGE)' $^
+
+# The image is made of the very programs that are in the archives.
+release:
+	@test -n '$(IMAGE_REPOSITORY)' || { echo 'usage: make release IMAGE_REPOSITORY=registry/repository' >&2; exit 2; }
+	IMAGE_REPOSITORY='$(IMAGE_REPOSITORY)' goreleaser release --clean $(FLAGS)
+	go run -trimpath ./tools/image "$(IMAGE_REPOSITORY):$$(git describe --tags --exact-match | sed 's/^v//')" dist/davit_linux_*/davit
 
 tools:
 	@test/tools.sh kubernetes etcd
@@ -31,12 +48,12 @@ demo: build tools
 	@test/tools.sh kwok
 	go run ./test/demo $(if $(KEEP),-keep)
 
-deploy: build
+deploy: build $(ARCHS:%=build/linux-%/davit)
 	@test -n '$(REGISTRY)' || { echo 'usage: make deploy REGISTRY=host:port' >&2; exit 2; }
 	@command -v kubectl >/dev/null || test/tools.sh kubernetes
 	bin/davit manifests --crds | kubectl apply --server-side --force-conflicts -f - >/dev/null
 	bin/davit manifests --crds | kubectl wait --for condition=Established -f - >/dev/null
-	image=$$(go run ./tools/image '$(REGISTRY)') && \
+	image=$$(go run ./tools/image -plain-http '$(REGISTRY)/davit:latest' $(filter %/davit,$^)) && \
 	  bin/davit manifests --image "$$image" --mirror '*=$(REGISTRY)' --plain-http '$(REGISTRY)' $(FLAGS) | \
 	  kubectl apply --server-side --force-conflicts -f - >/dev/null
 	kubectl --namespace olm rollout status deployment/davit --timeout 3m

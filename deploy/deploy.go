@@ -25,11 +25,14 @@ import (
 // Name is that of Davit's Deployment and of most of its other objects.
 const Name = "davit"
 
-// Defaults of Values.
-const (
-	DefaultNamespace = "olm"
-	DefaultImage     = "davit.dev/davit:latest"
-)
+// DefaultNamespace is OLM's.
+const DefaultNamespace = "olm"
+
+// unreleasedImage stands in Chart.yaml too. No registry has it.
+const unreleasedImage = "davit.dev/davit:latest"
+
+// DefaultImage is set by the linker, in a release, to the image of that release.
+var DefaultImage = unreleasedImage
 
 //go:embed chart
 var chart embed.FS
@@ -61,6 +64,22 @@ func Write(out io.Writer, values Values) error {
 	if faults := validation.IsDNS1123Label(values.Namespace); len(faults) > 0 {
 		return fmt.Errorf("namespace %q: %s", values.Namespace, strings.Join(faults, "; "))
 	}
+	if err := writeCRDs(out); err != nil || values.CRDsOnly {
+		return err
+	}
+	defaults, err := chart.ReadFile("chart/values.yaml")
+	chosen := map[string]any{}
+	if err := errors.Join(err, yaml.Unmarshal(defaults, &chosen)); err != nil {
+		return err
+	}
+	chosen["image"], chosen["globalCatalogNamespace"], chosen["extraArgs"] = values.Image, values.GlobalCatalogNamespace, values.Args
+	return manifests.Execute(out, map[string]any{
+		"Values": chosen, "Release": map[string]string{"Namespace": values.Namespace, "Service": Name},
+		"Chart": map[string]any{"Annotations": map[string]string{"image": DefaultImage}},
+	})
+}
+
+func writeCRDs(out io.Writer) error {
 	for _, crd := range CRDs() {
 		object, err := render.Unstructured(crd)
 		if err != nil {
@@ -74,26 +93,24 @@ func Write(out io.Writer, values Values) error {
 			return err
 		}
 	}
-	if values.CRDsOnly {
-		return nil
-	}
-	defaults, err := chart.ReadFile("chart/values.yaml")
-	chosen := map[string]any{}
-	if err := errors.Join(err, yaml.Unmarshal(defaults, &chosen)); err != nil {
-		return err
-	}
-	chosen["image"], chosen["globalCatalogNamespace"], chosen["extraArgs"] = values.Image, values.GlobalCatalogNamespace, values.Args
-	return manifests.Execute(out, map[string]any{
-		"Values": chosen, "Chart": map[string]string{"AppVersion": "latest"}, "Release": map[string]string{"Namespace": values.Namespace, "Service": Name},
-	})
+	return nil
 }
 
-// WriteChart makes a directory that holds the Helm chart. Helm never deletes what is in its crds.
-func WriteChart(dir string) error {
-	files, err := fs.Sub(chart, "chart")
+// WriteChart makes a directory that holds the Helm chart of an image. Helm never deletes what is in its crds.
+func WriteChart(dir, image string) error {
+	files, filesErr := fs.Sub(chart, "chart")
+	description, descriptionErr := chart.ReadFile("chart/Chart.yaml")
 	var crds bytes.Buffer
-	if err := errors.Join(err, os.CopyFS(dir, files), Write(&crds, Values{Namespace: DefaultNamespace, CRDsOnly: true}), os.Mkdir(filepath.Join(dir, "crds"), 0o755)); err != nil {
+	if err := errors.Join(filesErr, descriptionErr, writeCRDs(&crds)); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(dir, "crds", "crds.yaml"), crds.Bytes(), 0o644)
+	// This refuses to overwrite a file, so a chart that is there stays as it is.
+	if err := os.CopyFS(dir, files); err != nil {
+		return err
+	}
+	return errors.Join(
+		os.WriteFile(filepath.Join(dir, "Chart.yaml"), bytes.Replace(description, []byte(unreleasedImage), naming.JSON(image), 1), 0o644),
+		os.Mkdir(filepath.Join(dir, "crds"), 0o755),
+		os.WriteFile(filepath.Join(dir, "crds", "crds.yaml"), crds.Bytes(), 0o644),
+	)
 }

@@ -1,4 +1,4 @@
-# Empty means davit.dev/davit, with the chart's appVersion as its tag.
+# Empty means the one that Chart.yaml names, which in a release is that release's.
 image: ""
 imagePullSecrets: []
 replicas: 2

@@ -78,7 +78,7 @@ func manifestsCommand() *cobra.Command {
 			values.Args = changedFlags(passed)
 			values.GlobalCatalogNamespace, _ = passed.GetString("global-catalog-namespace")
 			if chart != "" {
-				return deploy.WriteChart(chart)
+				return deploy.WriteChart(chart, values.Image)
 			}
 			return deploy.Write(command.OutOrStdout(), values)
 		},
@@ -88,7 +88,7 @@ func manifestsCommand() *cobra.Command {
 	flags.StringVar(&values.Namespace, "namespace", deploy.DefaultNamespace, "the namespace to run Davit in")
 	flags.StringVar(&values.Image, "image", deploy.DefaultImage, "Davit's image")
 	flags.BoolVar(&values.CRDsOnly, "crds", false, "print the CRDs alone, which must be established before the rest is applied")
-	flags.StringVar(&chart, "chart", "", "write the Helm chart into this new directory instead; its values take the place of the other flags")
+	flags.StringVar(&chart, "chart", "", "write the Helm chart of --image into this new directory instead; its values take the place of the other flags")
 	return command
 }
 

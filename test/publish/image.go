@@ -2,64 +2,41 @@
 package publish
 
 import (
-	"archive/tar"
-	"bytes"
 	"context"
 	"fmt"
-	"io"
-	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	oci "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 )
 
 // Registry is the host:port of a registry that speaks plain HTTP and mirrors every other.
 type Registry string
 
-// Files maps paths to content.
-type Files map[string][]byte
-
 // Push stores an image of the files under the reference's path, whatever registry that names. It returns the image's location by digest.
 func (r Registry) Push(ctx context.Context, reference string, files Files, config oci.Config) (string, error) {
-	image, err := mutate.ConfigFile(empty.Image, &oci.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: oci.RootFS{Type: "layers"}})
+	base, err := scratch(runtime.GOARCH, config)
 	if err != nil {
 		return "", err
 	}
-	return r.PushOnto(ctx, reference, image, files)
+	return r.PushOnto(ctx, reference, base, files)
 }
 
 // PushOnto is Push for files that are added to a base image.
 func (r Registry) PushOnto(ctx context.Context, reference string, base oci.Image, files Files) (string, error) {
-	var archive bytes.Buffer
-	writer := tar.NewWriter(&archive)
-	for _, path := range slices.Sorted(maps.Keys(files)) {
-		if err := writer.WriteHeader(&tar.Header{Name: path, Mode: 0o755, Size: int64(len(files[path]))}); err != nil {
-			return "", err
-		}
-		if _, err := writer.Write(files[path]); err != nil {
-			return "", err
-		}
-	}
-	if err := writer.Close(); err != nil {
-		return "", err
-	}
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive.Bytes())), nil }, tarball.WithCompressedCaching)
+	image, err := withFiles(base, files)
 	if err != nil {
 		return "", err
 	}
-	image, err := mutate.AppendLayers(base, layer)
-	if err != nil {
-		return "", err
-	}
+	return r.write(ctx, reference, image)
+}
+
+func (r Registry) write(ctx context.Context, reference string, image oci.Image) (string, error) {
 	location, err := r.Locate(reference)
 	if err != nil {
 		return "", err
@@ -89,24 +66,24 @@ func (r Registry) Locate(reference string) (name.Tag, error) {
 	return name.NewTag(fmt.Sprintf("%s/%s:%s", r, given.RepositoryStr(), given.TagStr()), name.Insecure)
 }
 
-// Program builds a Go package and pushes an image that holds nothing else, and runs it unprivileged.
+// Program builds a Go package and pushes its Executable.
 func (r Registry) Program(ctx context.Context, reference, pkg string) (string, error) {
 	dir, err := os.MkdirTemp("", "davit-build-")
 	if err != nil {
 		return "", err
 	}
 	defer os.RemoveAll(dir)
-	file := filepath.Base(pkg)
-	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", filepath.Join(dir, file), pkg)
+	file := filepath.Join(dir, filepath.Base(pkg))
+	build := exec.CommandContext(ctx, "go", "build", "-ldflags=-s -w", "-o", file, pkg)
 	build.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux")
 	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", pkg, err, output)
 	}
-	program, err := os.ReadFile(filepath.Join(dir, file))
+	image, err := Executable(file)
 	if err != nil {
 		return "", err
 	}
-	return r.Push(ctx, reference, Files{file: program}, oci.Config{Entrypoint: []string{"/" + file}, User: "65532:65532"})
+	return r.write(ctx, reference, image)
 }
 
 // Remove deletes an image, so that it cannot be pulled by its digest.

@@ -1,6 +1,6 @@
 {{- /* "davit manifests" renders this too, so it uses no function of Helm's but toJson. Whatever operators depend on is kept. */ -}}
 {{- $namespace := toJson .Release.Namespace -}}
-{{- $image := or .Values.image (printf "davit.dev/davit:%s" .Chart.AppVersion) -}}
+{{- $image := or .Values.image .Chart.Annotations.image -}}
 {{- $global := or .Values.globalCatalogNamespace .Release.Namespace -}}
 {{- if ne .Release.Service "Helm" -}}
 ---
