@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/blang/semver/v4"
 	"github.com/spf13/cobra"
 
 	"davit.dev/davit/internal/catalog"
@@ -71,21 +72,28 @@ func graphCommand() *cobra.Command {
 }
 
 func nodesOf(channel *catalog.Channel) []graphNode {
+	// Entry.Succeeds would parse each range again for each version.
+	ranges := make([]semver.Range, len(channel.Order))
+	for i, entry := range channel.Order {
+		ranges[i], _ = semver.ParseRange(entry.SkipRange) // The only malformed one is the empty one.
+	}
 	node := func(entry *catalog.Entry) graphNode {
 		n := graphNode{Name: entry.Name, Version: entry.Bundle.Version.String(), Deprecated: entry.Bundle.Deprecated || entry.Bundle.Deprecation != ""}
-		at := slices.IndexFunc(channel.Order, func(e *catalog.Entry) bool {
-			return !e.Bundle.Deprecated && e.Succeeds(entry.Name, entry.Bundle.Version)
-		})
-		if at < 0 {
-			return n
-		}
-		switch next := channel.Order[at]; {
-		case next.Replaces == entry.Name:
-			n.Next, n.By = next.Name, "replaces"
-		case slices.Contains(next.Skips, entry.Name):
-			n.Next, n.By = next.Name, "skips"
-		default:
-			n.Next, n.By = next.Name, "skipRange"
+		for i, next := range channel.Order {
+			switch {
+			case next == entry, next.Bundle.Deprecated:
+				continue
+			case next.Replaces == entry.Name:
+				n.By = "replaces"
+			case slices.Contains(next.Skips, entry.Name):
+				n.By = "skips"
+			case ranges[i] != nil && ranges[i](entry.Bundle.Version):
+				n.By = "skipRange"
+			default:
+				continue
+			}
+			n.Next = next.Name
+			break
 		}
 		return n
 	}

@@ -67,6 +67,9 @@ func rollbackCommand() *cobra.Command {
 	c := newCommand("rollback OPERATOR", "Return to the last healthy version, and stay there", cobra.ExactArgs(1), "davit rollback greeter")
 	c.timeoutFlag()
 	return c.onSubscription(func(o *explain.Operator, _ []string) error {
+		if err := refusePaused(o); err != nil {
+			return err
+		}
 		version := o.Condition(settings.RollbackAvailable)
 		if version == "" {
 			return exitf(exitNo, "%s has no healthy version to return to; this picks one: %s", o.Name, o.Command("pin", "VERSION", "--allow-downgrade"))

@@ -2,10 +2,12 @@ package api_test
 
 import (
 	"encoding/json"
+	"io"
 	"slices"
 	"testing"
 
 	. "github.com/onsi/gomega"
+	"github.com/onsi/gomega/gbytes"
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	olm "github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/cli"
 	"davit.dev/davit/internal/settings"
 	. "davit.dev/davit/test/harness"
 	"davit.dev/davit/test/publish"
@@ -194,6 +197,7 @@ func TestCLIPinsPausesAndRollsBack(test *testing.T) {
 	s.Run("pause shop")
 	s.Run("pin shop 1.x")
 	s.Run("upgrade shop")
+	s.Run("rollback shop")
 	s.Run("wait shop --timeout 0")
 	// Wait is right straight after a change, when Ready still describes what was before.
 	s.Run("resume shop --no-wait")
@@ -253,7 +257,13 @@ func TestCLISaysWhyAnInstallFails(test *testing.T) {
 	t.Shows(t.Subscription("shop"), settings.Ready, settings.ResolutionFailed, "")
 	s.Run("why shop")
 	s.Run("doctor")
+	progress, code := gbytes.NewBuffer(), make(chan int, 1)
+	go func() {
+		code <- cli.Run(t.Ctx, []string{"davit", "wait", "shop", "-n", t.NS, "--kubeconfig", plane.Kubeconfig}, nil, io.Discard, progress)
+	}()
+	t.Eventually(progress).Should(gbytes.Say("not satisfiable"))
 	t.Delete(t.Subscription("shop"))
+	t.Eventually(code).Should(Receive(Equal(1)), "nothing is left to wait for")
 	t.Gone(t.Subscription("shop"))
 	s.Run("list")
 	s.Run("pin shop")
