@@ -27,7 +27,6 @@ import (
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -115,11 +114,14 @@ type Cluster struct {
 	clientset kubernetes.Interface
 	client    client.WithWatch
 	writer    rest.Interface
-	all       []AnyStore
-	stores    map[schema.GroupKind][]AnyStore
-	loops     []*Loop
-	turns     turns
-	crds      sync.Map
+	// all begins with the serving stores, and filled starts and awaits the others.
+	all     []AnyStore
+	serving int
+	filled  func() error
+	stores  map[schema.GroupKind][]AnyStore
+	loops   []*Loop
+	turns   turns
+	crds    sync.Map
 	// life lasts as long as the watches.
 	life context.Context
 	// later maps a kind to its laterWatch.
@@ -156,96 +158,14 @@ func Connect(ctx context.Context, config *rest.Config, namespace string) (*Clust
 	} else if !served {
 		return nil, errors.New("the cluster lacks Davit's CRDs; apply the output of 'davit manifests' first")
 	}
-	c.watchOLM()
-	c.watchKubernetes()
+	c.watchForServing()
+	c.watchForManaging()
 	c.Managing.OnBegin(c.replay)
 	proxied, err := c.Serves(ctx, proxyKind)
 	if proxied {
 		c.Proxies = newStore(c, Empty(proxyKind), selection{})
 	}
 	return c, err
-}
-
-func (c *Cluster) watchOLM() {
-	c.Catalogs = newStore(c, &v1alpha1.CatalogSource{}, selection{})
-	c.Subscriptions = newStore(c, &v1alpha1.Subscription{}, selection{indexes: subscriptionIndexes})
-	c.Plans = newStore(c, &v1alpha1.InstallPlan{}, selection{indexes: planIndexes})
-	c.CSVs = newStore(c, &v1alpha1.ClusterServiceVersion{}, selection{labels: "!" + naming.CopiedFrom, indexes: csvIndexes})
-	c.Copies = newStore(c, metadataOf(CSVKind), selection{labels: naming.CopiedFrom, indexes: copyIndexes})
-	c.Groups = newStore(c, &operatorsv1.OperatorGroup{}, selection{indexes: groupIndexes})
-	c.Operators = newStore(c, &operatorsv1.Operator{}, selection{indexes: operatorIndexes})
-	c.Configs = newStore(c, &operatorsv1.OLMConfig{}, selection{})
-	c.Conditions = newStore(c, &operatorsv2.OperatorCondition{}, selection{})
-}
-
-func (c *Cluster) watchKubernetes() {
-	c.Namespaces = newStore(c, &corev1.Namespace{}, selection{})
-	c.ServiceAccounts = newStore(c, &corev1.ServiceAccount{}, selection{})
-	c.Roles = newStore(c, &rbacv1.Role{}, selection{})
-	c.RoleBindings = newStore(c, &rbacv1.RoleBinding{}, selection{indexes: bindingIndexes})
-	c.ClusterRoles = newStore(c, &rbacv1.ClusterRole{}, selection{indexes: clusterRoleIndexes})
-	c.ClusterRoleBindings = newStore(c, &rbacv1.ClusterRoleBinding{}, selection{indexes: bindingIndexes})
-	c.CRDs = newStore(c, metadataOf(CRDKind), selection{})
-	c.APIServices = newStore(c, &registrationv1.APIService{}, selection{})
-
-	managed := selection{labels: naming.Managed + "=true"}
-	c.Deployments = newStore(c, &appsv1.Deployment{}, managed)
-	c.Services = newStore(c, &corev1.Service{}, managed)
-	c.Validating = newStore(c, &admissionv1.ValidatingWebhookConfiguration{}, managed)
-	c.Mutating = newStore(c, &admissionv1.MutatingWebhookConfiguration{}, managed)
-	managed.fields, managed.matches = "type="+string(corev1.SecretTypeTLS), isCertificate
-	c.Certificates = newStore(c, &corev1.Secret{}, managed)
-	c.Records = newStore(c, &corev1.ConfigMap{}, selection{namespace: c.Namespace, labels: RecordLabel})
-	c.OwnEndpoints = newStore(c, &discoveryv1.EndpointSlice{}, selection{namespace: c.Namespace, labels: discoveryv1.LabelServiceName + "=" + OwnService})
-	c.CatalogEndpoints = newStore(c, &discoveryv1.EndpointSlice{}, selection{labels: discoveryv1.LabelManagedBy + "=davit.dev"})
-
-	c.Leases = newStore(c, &coordinationv1.Lease{}, selection{namespace: c.Namespace, fields: "metadata.name=" + LeaseName})
-	// Nothing is written to these, and the lookups by kind must not find them.
-	c.OLMDeployments, c.OLMPods = buildStore(c, &appsv1.Deployment{}, selection{labels: naming.OLMControllers}), buildStore(c, &corev1.Pod{}, selection{labels: naming.OLMControllers})
-	c.all = append(c.all, c.OLMDeployments.Untyped(), c.OLMPods.Untyped())
-	related := selection{keep: func(o client.Object) bool {
-		return len(naming.ComponentLabels(o))+len(naming.OwnersOf(o)) > 0 || o.GetNamespace() == c.Namespace && o.GetLabels()[RecordLabel] != ""
-	}}
-	c.Secrets = newStore(c, metadataOf(corev1.SchemeGroupVersion.WithKind("Secret")), related)
-	c.ConfigMaps = newStore(c, metadataOf(corev1.SchemeGroupVersion.WithKind("ConfigMap")), related)
-	c.CRDs.OnChange(func(before, after *Metadata) {
-		if after == nil {
-			c.crds.Delete(before.Name)
-		}
-	})
-}
-
-func isCertificate(object client.Object) bool {
-	switch secret := object.(type) {
-	case *corev1.Secret:
-		return secret.Type == corev1.SecretTypeTLS
-	case *unstructured.Unstructured:
-		return secret.Object["type"] == string(corev1.SecretTypeTLS)
-	}
-	return false
-}
-
-// Run starts the watches, which last as long as the context, and returns once the stores are full.
-func (c *Cluster) Run(ctx context.Context) error {
-	c.life = ctx
-	for _, store := range c.all {
-		go store.informer.RunWithContext(ctx)
-	}
-	for _, store := range c.all {
-		if !cache.WaitFor(ctx, "", store.informer.HasSyncedChecker()) {
-			return fmt.Errorf("reading the cluster: %w", ctx.Err())
-		}
-	}
-	return nil
-}
-
-// replay reports every object as new, as after a start.
-func (c *Cluster) replay() {
-	for _, store := range c.all {
-		for _, object := range store.All() {
-			store.report(nil, object)
-		}
-	}
 }
 
 // Lock is the lease, for an elector.

@@ -42,7 +42,12 @@ func (c *Cluster) NewLoop(name string, workers int, duty *Duty, work Work) *Loop
 
 // Manage adds a loop for the replica that manages the cluster. When that duty begins, every object is reported as new.
 func (c *Cluster) Manage(name string, workers int, work Work) *Loop {
-	return c.NewLoop(name, workers, &c.Managing, work)
+	return c.NewLoop(name, workers, &c.Managing, func(ctx context.Context, key Key) error {
+		if err := c.filled(); err != nil {
+			return err
+		}
+		return work(ctx, key)
+	})
 }
 
 // ManageInTurn is Manage for a loop whose passes need their key's namespace to themselves.

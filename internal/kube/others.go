@@ -7,8 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"davit.dev/davit/internal/naming"
 )
 
 // ErrNotServed says that the cluster lacks a kind.
@@ -62,7 +60,7 @@ func (c *Cluster) watchLater(ctx context.Context, kind schema.GroupVersionKind) 
 	known, ok := c.later.Load(kind)
 	if !ok {
 		watching, stop := context.WithCancel(c.life)
-		fresh := laterWatch{buildStore(c, metadataOf(kind), selection{labels: naming.Managed + "=true"}), stop}
+		fresh := laterWatch{buildStore(c, metadataOf(kind), selection{labels: managedOnly}), stop}
 		if known, ok = c.later.LoadOrStore(kind, fresh); ok {
 			stop()
 		} else {

@@ -37,7 +37,9 @@ type selection struct {
 	// matches restates fields.
 	matches func(client.Object) bool
 	// keep filters where no selector can. The other objects are seen and dropped.
-	keep    func(client.Object) bool
+	keep func(client.Object) bool
+	// trim drops more of an object than slim does.
+	trim    func(client.Object)
 	indexes cache.Indexers
 }
 
@@ -73,7 +75,13 @@ func buildStore[T client.Object](c *Cluster, example T, selected selection) *Sto
 		}
 	}), wire, 0, indexes)
 	// These fail only on an informer that has been started.
-	_ = store.informer.SetTransform(func(item any) (any, error) { return slim(item.(client.Object), example), nil })
+	_ = store.informer.SetTransform(func(item any) (any, error) {
+		object := slim(item.(client.Object), example)
+		if selected.trim != nil {
+			selected.trim(object)
+		}
+		return object, nil
+	})
 	_, _ = store.informer.AddEventHandler(listener{store})
 	return &Store[T]{store}
 }

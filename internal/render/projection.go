@@ -87,10 +87,11 @@ func withoutComponentLabels(labels map[string]string) map[string]string {
 }
 
 // Copy is a CSV as one of its target namespaces sees it. A slim one lacks what only consoles show.
+// It shares its spec and status with the original.
 func Copy(original *v1alpha1.ClusterServiceVersion, namespace string, slim bool) *v1alpha1.ClusterServiceVersion {
-	copied := original.DeepCopy()
+	copied := *original
 	copied.ObjectMeta = metav1.ObjectMeta{
-		Name: original.Name, Namespace: namespace, Annotations: copied.Annotations,
+		Name: original.Name, Namespace: namespace, Annotations: maps.Clone(original.Annotations),
 		Labels: naming.Merge(withoutComponentLabels(original.Labels), map[string]string{naming.CopiedFrom: original.Namespace}),
 	}
 	delete(copied.Annotations, operatorsv1.OperatorGroupTargetsAnnotationKey)
@@ -101,5 +102,5 @@ func Copy(original *v1alpha1.ClusterServiceVersion, namespace string, slim bool)
 	}
 	copied.Status.Reason = v1alpha1.CSVReasonCopied
 	copied.Status.Message = "The operator is running in " + original.Namespace + " but is managing this namespace"
-	return copied
+	return &copied
 }

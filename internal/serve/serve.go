@@ -96,6 +96,7 @@ func Run(ctx context.Context, options Options) error {
 	parts.Go(func() error { return election.Start(ctx) })
 	parts.Go(func() error { return packages.Start(ctx) })
 	parts.Go(func() error { return options.serveMetrics(ctx, config) })
+	go releaseAtRest(ctx)
 	cluster.Work(ctx)
 	return parts.Wait()
 }

@@ -3,6 +3,7 @@ package copiedcsv
 import (
 	"context"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/kube"
@@ -48,7 +49,8 @@ func (c *controller) write(ctx context.Context, original *kube.CSV, key kube.Key
 	want := c.wanted(original)
 	if have.content != want.content || have.status != want.status {
 		copied := render.Copy(original, key.Namespace, c.slim)
-		status := copied.Status.DeepCopy()
+		status := copied.Status
+		copied.Status = v1alpha1.ClusterServiceVersionStatus{} // The API server would read it, and drop it.
 		var err error
 		switch {
 		case live == nil:
@@ -58,7 +60,10 @@ func (c *controller) write(ctx context.Context, original *kube.CSV, key kube.Key
 			live, err = copied, c.Update(ctx, copied)
 		}
 		if err == nil && have.status != want.status {
-			live, err = c.SetStatus(ctx, live, status)
+			// The metadata is all that it needs beside the status.
+			written := c.Reference(live)
+			written.ResourceVersion = live.GetResourceVersion()
+			live, err = c.SetStatus(ctx, written, status)
 		}
 		if err != nil {
 			return nil, err
