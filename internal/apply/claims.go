@@ -18,8 +18,13 @@ import (
 // claimsKey annotates an object that bundles ship and that no owner reference can tie to their CSVs.
 const claimsKey = "davit.dev/claims"
 
-// predated is the claimant that stands for whoever made an object before any plan did. It never lets go.
-const predated = "*"
+// Claimants that are no CSV.
+const (
+	// predated stands for whoever made an object before any plan did. It never lets go.
+	predated = "*"
+	// unrecorded stands for operators that OLM installed and that have no record to say what they ship.
+	unrecorded = "?"
+)
 
 // claims maps each "namespace/csv" that ships an object to the subjects it gives it, if it is a binding.
 type claims map[string][]any
@@ -57,21 +62,23 @@ func Claim(csv metav1.Object) Adjust {
 	}
 }
 
-// Adopt adds a CSV's claim to an object that OLM installed for it. Unless every shipper is known, the object is never deleted.
-func Adopt(ctx context.Context, c *kube.Cluster, csv metav1.Object, live *unstructured.Unstructured, allKnown bool) error {
+// Adopt adds a CSV's claim to an object that OLM installed for it, and perhaps for others.
+func Adopt(ctx context.Context, c *kube.Cluster, csv metav1.Object, live *unstructured.Unstructured) error {
 	_, err := kube.Change(ctx, c, live, func(live *unstructured.Unstructured) {
-		all := claimsOf(live)
-		subjects, _ := live.Object["subjects"].([]any)
-		if all[csv.GetNamespace()+"/"+csv.GetName()] = subjects; !allKnown || live.GetLabels()[naming.Managed] == "" {
-			all[predated] = subjects
+		all, others := claimsOf(live), unrecorded
+		if live.GetLabels()[naming.Managed] == "" {
+			others = predated
 		}
+		subjects, _ := live.Object["subjects"].([]any)
+		all[csv.GetNamespace()+"/"+csv.GetName()], all[others] = subjects, subjects
 		all.writeTo(live)
 	})
 	return err
 }
 
 // Release withdraws a CSV's claim, and deletes the object if that was the last.
-func Release(ctx context.Context, c *kube.Cluster, csv metav1.Object, target *kube.Metadata) error {
+// AllRecorded says that every operator has made its claims.
+func Release(ctx context.Context, c *kube.Cluster, csv metav1.Object, target *kube.Metadata, allRecorded func() bool) error {
 	live := kube.Empty(target.GroupVersionKind())
 	if err := c.Reader.Get(ctx, client.ObjectKeyFromObject(target), live); meta.IsNoMatchError(err) {
 		return nil
@@ -83,6 +90,9 @@ func Release(ctx context.Context, c *kube.Cluster, csv metav1.Object, target *ku
 		return nil
 	}
 	delete(all, claimant)
+	if _, adopted := all[unrecorded]; adopted && allRecorded() {
+		delete(all, unrecorded)
+	}
 	if len(all) == 0 {
 		return c.Delete(ctx, live)
 	}
@@ -95,5 +105,5 @@ func Claimed(object metav1.Object) bool { return object.GetAnnotations()[claimsK
 
 // Claimants lists the "namespace/name" of each CSV that ships an object.
 func Claimants(object metav1.Object) []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(claimsOf(object))), func(claimant string) bool { return claimant == predated })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(claimsOf(object))), func(claimant string) bool { return claimant == predated || claimant == unrecorded })
 }

@@ -21,7 +21,7 @@ import (
 // The live CRD stays, but that operator would drop the fields that it does not know whenever it wrote an object.
 func Backward(ctx context.Context, reader client.Reader, live, older *crd, targets tenancy.Targets) error {
 	refuse := func(format string, args ...any) error {
-		return refusal{fmt.Errorf("going back would strand data of %s: %s", live.Name, fmt.Sprintf(format, args...))}
+		return Refusal{fmt.Errorf("going back would strand data of %s: %s", live.Name, fmt.Sprintf(format, args...))}
 	}
 	for _, stored := range live.Status.StoredVersions {
 		if !slices.ContainsFunc(older.Spec.Versions, named(stored)) {
@@ -65,11 +65,6 @@ func Backward(ctx context.Context, reader client.Reader, live, older *crd, targe
 	}
 	return nil
 }
-
-// refusal is ErrRefused in its own words.
-type refusal struct{ error }
-
-func (refusal) Is(target error) bool { return target == ErrRefused }
 
 func dropDefaults(value any, shape *structural.Structural) {
 	switch typed := value.(type) {

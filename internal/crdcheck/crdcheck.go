@@ -3,7 +3,6 @@ package crdcheck
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -26,8 +25,12 @@ const (
 	maxLosses = 10
 )
 
-// ErrRefused marks an update that must not happen.
-var ErrRefused = errors.New("the CRD cannot be updated")
+// Refusal is why a CRD must not be changed.
+type Refusal struct{ error }
+
+func refuse(format string, args ...any) error {
+	return Refusal{fmt.Errorf("the CRD cannot be updated: "+format, args...)}
+}
 
 // Findings are what is wrong short of a refusal.
 type Findings struct {
@@ -44,8 +47,7 @@ func Check(ctx context.Context, reader client.Reader, live, next *crd, converts 
 	var findings Findings
 	for _, stored := range live.Status.StoredVersions {
 		if !slices.ContainsFunc(next.Spec.Versions, named(stored)) {
-			return findings, fmt.Errorf("%w: risk of data loss updating %q: new CRD removes version %s that is listed as a stored version on the existing CRD",
-				ErrRefused, live.Name, stored)
+			return findings, refuse("risk of data loss updating %q: new CRD removes version %s that is listed as a stored version on the existing CRD", live.Name, stored)
 		}
 	}
 	for _, old := range live.Spec.Versions {
@@ -58,7 +60,7 @@ func Check(ctx context.Context, reader client.Reader, live, next *crd, converts 
 			}
 			inspect, err := newInspector(version.Schema.OpenAPIV3Schema, kept, &findings)
 			if err != nil {
-				return findings, fmt.Errorf("%w: schema of version %s: %w", ErrRefused, version.Name, err)
+				return findings, refuse("schema of version %s: %w", version.Name, err)
 			}
 			if err := each(ctx, reader, live, old.Name, inspect); err != nil {
 				return findings, fmt.Errorf("reading the objects of %s: %w", live.Name, err)
@@ -66,8 +68,7 @@ func Check(ctx context.Context, reader client.Reader, live, next *crd, converts 
 		}
 	}
 	if findings.Violation != "" && !converts {
-		return findings, fmt.Errorf("%w: error validating existing CRs against new CRD's schema for %q: updated validation is too restrictive: %s",
-			ErrRefused, live.Name, findings.Violation)
+		return findings, refuse("error validating existing CRs against new CRD's schema for %q: updated validation is too restrictive: %s", live.Name, findings.Violation)
 	}
 	return findings, nil
 }

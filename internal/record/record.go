@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -133,10 +134,19 @@ func Close(ctx context.Context, c *kube.Cluster, csv kube.Key) error {
 		c.Event(stored, corev1.EventTypeWarning, "UnreadableRecord", err.Error())
 		return nil
 	}
+	others := sync.OnceValue(func() bool { return allRecorded(c) })
 	for _, claimed := range r.Claims {
-		if err := apply.Release(ctx, c, &metav1.ObjectMeta{Namespace: r.Namespace, Name: r.Name}, claimed); err != nil {
+		if err := apply.Release(ctx, c, &metav1.ObjectMeta{Namespace: r.Namespace, Name: r.Name}, claimed, others); err != nil {
 			return err
 		}
 	}
 	return c.Delete(ctx, stored)
+}
+
+// allRecorded reports whether each operator that a plan installed, and that is to stay, has a record.
+func allRecorded(c *kube.Cluster) bool {
+	return !slices.ContainsFunc(kube.WithoutCopies(c.CSVs.All()), func(csv *kube.CSV) bool {
+		recorded, _ := Of(c, csv)
+		return recorded == nil && csv.Annotations[naming.Properties] != "" && csv.DeletionTimestamp == nil && c.Successor(csv) == nil
+	})
 }

@@ -20,6 +20,7 @@ import (
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/naming"
 	. "davit.dev/davit/test/harness"
 )
@@ -81,6 +82,37 @@ func TestDeletionAtAnyMomentOfAnInstallLeavesNothingBehind(test *testing.T) {
 			})
 		}
 	}
+}
+
+// An operator that OLM installed, and whose bundle is nowhere to be had, may ship the same cluster-scoped objects as any other.
+func TestAnAdoptedObjectGoesWithItsOperatorOnlyIfEveryOtherIsOnRecord(test *testing.T) {
+	t := alone(test)
+	asOLMLeftIt := func(t *T) *CSV {
+		t.Group(t.NS)
+		csv := t.CSV("1.0.0")
+		csv.Annotations = map[string]string{naming.Properties: string(naming.JSON(bundle.PropertyList{Properties: bundle.CSVProperties(csv, t.NS)}))}
+		t.Create(csv)
+		return csv
+	}
+	uninstallLeaves := func(t *T) bool {
+		role := clusterRole(t.NS)
+		t.Catalog(t.Bundle(t.CSV("1.0.0"), role))
+		role.Labels = map[string]string{naming.Managed: "true"}
+		t.Create(role)
+		csv, subscription := asOLMLeftIt(t), t.Subscribe(t.NS)
+		t.Eventually(func() string {
+			return string(naming.JSON(List(t, &corev1.ConfigMapList{}, client.InNamespace("olm"))))
+		}).Should(ContainSubstring(string(csv.UID)))
+		t.Delete(subscription, csv)
+		t.Gone(csv)
+		return t.Exists(role)
+	}
+	stranger := asOLMLeftIt(t)
+	t.Succeeds(stranger.Name)
+	t.Expect(uninstallLeaves(t.In(t.Namespace(nil)))).To(BeTrue())
+	t.Delete(stranger)
+	t.Gone(stranger)
+	t.Expect(uninstallLeaves(t.In(t.Namespace(nil)))).To(BeFalse())
 }
 
 func TestWhatIsDeletedWhileDavitIsDownIsCleanedUpAndARestartWritesNothing(test *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -14,7 +13,6 @@ import (
 
 	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/bundle"
-	"davit.dev/davit/internal/catalog"
 	"davit.dev/davit/internal/content"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
@@ -26,11 +24,12 @@ import (
 // adopt writes a record for an operator that OLM installed, from what OLM unpacked or else from the catalog. Only objects that
 // exist as the bundle has them are kept in repair, so adopting changes nothing, and grants nothing whatever the source says.
 func (c *controller) adopt(ctx context.Context, csv *kube.CSV, group *operatorsv1.OperatorGroup) error {
-	if csv.Annotations[naming.Properties] == "" || c.CurrentSubscription(csv) == nil {
+	subscription := c.CurrentSubscription(csv)
+	if csv.Annotations[naming.Properties] == "" || subscription == nil {
 		return nil
 	}
 	r := c.runFor(csv, group)
-	found, err := r.bundleOf(ctx, csv)
+	found, err := r.bundleOf(ctx, csv, subscription.Spec)
 	if errors.Is(err, content.ErrLoading) {
 		return nil
 	} else if err != nil || found == nil || found.CSV.Name != csv.Name {
@@ -45,7 +44,6 @@ func (c *controller) adopt(ctx context.Context, csv *kube.CSV, group *operatorsv
 		return err
 	}
 	adopted.Image = found.Image
-	allKnown := sync.OnceValue(c.allAccountedFor)
 	for _, shipped := range objects[1:] {
 		object, tie, err := r.prepare(shippedBy(csv, shipped))
 		if err != nil {
@@ -59,7 +57,7 @@ func (c *controller) adopt(ctx context.Context, csv *kube.CSV, group *operatorsv
 		}
 		if adopted.Objects = append(adopted.Objects, c.Reference(object)); tie == byClaim {
 			adopted.Claims = append(adopted.Claims, c.Reference(object))
-			if err := apply.Adopt(ctx, c.Cluster, csv, live, allKnown()); err != nil {
+			if err := apply.Adopt(ctx, c.Cluster, csv, live); err != nil {
 				return err
 			}
 		}
@@ -67,44 +65,23 @@ func (c *controller) adopt(ctx context.Context, csv *kube.CSV, group *operatorsv
 	return record.Write(ctx, c.Cluster, adopted, objects)
 }
 
-// allAccountedFor reports whether each operator that a plan installed has a record or can get one, and so says what it ships.
-func (c *controller) allAccountedFor() bool {
-	return !slices.ContainsFunc(kube.WithoutCopies(c.CSVs.All()), func(csv *kube.CSV) bool {
-		recorded, _ := record.Of(c.Cluster, csv)
-		if recorded != nil || csv.Annotations[naming.Properties] == "" || c.Successor(csv) != nil {
-			return false
-		}
-		_, offered := c.offerOf(csv)
-		return c.CurrentSubscription(csv) == nil || offered == nil && c.referenceTo(csv) == nil
-	})
-}
-
-func (r *run) bundleOf(ctx context.Context, csv *kube.CSV) (*bundle.Bundle, error) {
+func (r *run) bundleOf(ctx context.Context, csv *kube.CSV, subscribed *v1alpha1.SubscriptionSpec) (*bundle.Bundle, error) {
 	if reference := r.referenceTo(csv); reference != nil {
 		if unpacked, err := r.unpackedByOLM(ctx, reference); unpacked != nil || err != nil {
 			return unpacked, err
 		}
 	}
-	source, offered := r.offerOf(csv)
+	source := r.library.Find(csv.Namespace, kube.Key{Namespace: subscribed.CatalogSourceNamespace, Name: subscribed.CatalogSource})
+	if source == nil {
+		return nil, nil
+	}
+	offered := bundleIn(r.library.State(source).Index, csv)
 	if offered == nil {
 		return nil, nil
 	}
 	request := r.request(source)
 	request.Asker, request.Wake = string(csv.UID), func() { r.repairs.WakeFor(csv) }
 	return r.library.Offered(ctx, offered, request)
-}
-
-// offerOf finds a CSV in the catalog of its Subscription.
-func (c *controller) offerOf(csv *kube.CSV) (*content.Source, *catalog.Bundle) {
-	subscription := c.CurrentSubscription(csv)
-	if subscription == nil {
-		return nil, nil
-	}
-	source := c.library.Find(csv.Namespace, kube.Key{Namespace: subscription.Spec.CatalogSourceNamespace, Name: subscription.Spec.CatalogSource})
-	if source == nil {
-		return nil, nil
-	}
-	return source, bundleIn(c.library.State(source).Index, csv)
 }
 
 // referenceTo finds where the plan that made a CSV had its content from.

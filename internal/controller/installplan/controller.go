@@ -27,9 +27,6 @@ import (
 // lossAnnotation holds the stored values that a plan would drop, as they were put to its approver.
 const lossAnnotation = "davit.dev/drops-values"
 
-// errLasting marks a fault that no retry can cure.
-var errLasting = errors.New("the InstallPlan contains invalid data")
-
 type controller struct {
 	*kube.Cluster
 	library *content.Library
@@ -179,15 +176,22 @@ func (r *run) pausedBy() string {
 	return ""
 }
 
-// absent says that a step needs something that the cluster lacks, and may yet get.
-type absent struct{ error }
+// lasting marks a fault that no retry can cure, and absent one that the cluster may yet: a step needs something that it lacks.
+type (
+	lasting struct{ error }
+	absent  struct{ error }
+)
+
+func invalid(format string, args ...any) error {
+	return lasting{fmt.Errorf("the InstallPlan contains invalid data: "+format, args...)}
+}
 
 // patience is how long someone else's plan is tried. Its author expects that of OLM, and then an end.
 const patience = time.Minute
 
 // givesUp reports whether an error fails the plan. One of Davit's fails at once if no retry can help, and else never.
 func (r *run) givesUp(err error) bool {
-	hopeless := errors.Is(err, errLasting) || errors.Is(err, crdcheck.ErrRefused) || apierrors.IsInvalid(err) || apierrors.IsRequestEntityTooLargeError(err) ||
+	hopeless := errors.As(err, new(lasting)) || errors.As(err, new(crdcheck.Refusal)) || apierrors.IsInvalid(err) || apierrors.IsRequestEntityTooLargeError(err) ||
 		apierrors.IsBadRequest(err) && !strings.Contains(err.Error(), "admission webhook")
 	if plan.Own(r.plan) || !hopeless && !errors.As(err, new(absent)) {
 		return hopeless
@@ -198,10 +202,5 @@ func (r *run) givesUp(err error) bool {
 	}
 	return left <= 0
 }
-
-// lasting makes an error errLasting in its own words.
-type lasting struct{ error }
-
-func (lasting) Is(target error) bool { return target == errLasting }
 
 func (r *run) wake() { r.loop.Wake(client.ObjectKeyFromObject(r.plan)) }

@@ -44,14 +44,14 @@ func (r *run) load(ctx context.Context) error {
 	csvs := map[string]*kube.CSV{}
 	for i, step := range r.plan.Status.Plan {
 		if step == nil {
-			return errLasting
+			return invalid("step %d is empty", i)
 		}
 		it := &item{index: i, step: step}
 		r.items = append(r.items, it)
 		var err error
 		if !plan.Installable.Has(it.kind()) {
 			step.Status = v1alpha1.StepStatusUnsupportedResource
-			return fmt.Errorf("%w: a bundle cannot install %s %s", errLasting, it.kind(), step.Resource.Name)
+			return invalid("a bundle cannot install %s %s", it.kind(), step.Resource.Name)
 		} else if it.kind() == "Secret" {
 			err = r.fromGlobalSecret(ctx, it)
 		} else if reference := plan.ReferenceIn(step); reference != nil {
@@ -65,7 +65,7 @@ func (r *run) load(ctx context.Context) error {
 		if it.kind() == naming.CSVKind {
 			csvs[step.Resolving] = &kube.CSV{}
 			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(it.object.Object, csvs[step.Resolving]); err != nil {
-				return fmt.Errorf("%w: %s: %w", errLasting, step.Resource.Name, err)
+				return invalid("%s: %w", step.Resource.Name, err)
 			}
 			csvs[step.Resolving].Namespace = r.plan.Namespace
 			if err := r.rivalOwner(csvs[step.Resolving]); err != nil {
@@ -105,7 +105,7 @@ func (it *item) fromManifest() error {
 		err = k8sjson.Unmarshal(documents[0], &it.object.Object)
 	}
 	if err != nil || len(documents) != 1 {
-		return fmt.Errorf("%w: the manifest of %s %s is not one object", errLasting, resource.Kind, resource.Name)
+		return invalid("the manifest of %s %s is not one object", resource.Kind, resource.Name)
 	}
 	if it.object.GetAPIVersion() == "" {
 		it.object.SetAPIVersion(schema.GroupVersion{Group: resource.Group, Version: resource.Version}.String())
@@ -140,7 +140,7 @@ func (r *run) fromBundle(ctx context.Context, it *item, reference *plan.Referenc
 		return plan.StepKind(object) == it.kind() && object.GetName() == it.step.Resource.Name
 	})
 	if at < 0 {
-		return fmt.Errorf("%w: %s holds no %s %s", errLasting, it.image, it.kind(), it.step.Resource.Name)
+		return invalid("%s holds no %s %s", it.image, it.kind(), it.step.Resource.Name)
 	}
 	it.object = rendered[resolving][at].DeepCopy()
 	return nil
