@@ -3,7 +3,7 @@ export DAVIT_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/davit/tools
 export PATH := $(PATH):$(DAVIT_TOOLS)/bin
 WITH_ANSIBLE := PATH="$(DAVIT_TOOLS)/ansible/bin:$$PATH" ANSIBLE_COLLECTIONS_PATH="$(DAVIT_TOOLS)/collections"
 
-.PHONY: build image release test e2e demo deploy bench bench-ansible lint tools ansible
+.PHONY: build image release test e2e demo deploy bench bench-compare bench-ansible lint tools ansible
 
 build:
 	go build -ldflags='-s -w' -o bin/ ./cmd/...
@@ -36,7 +36,7 @@ RACE ?= TestASoak|TestEditingConfig|TestOfRacingGroups|TestATakeoverHolds|TestAF
 
 # "make lint" vets, which saves analysing every dependency once more for each build.
 test: tools ansible
-	RAPID_SEED=1 go test -vet=off $(TESTFLAGS) ./internal/... ./samples/...
+	RAPID_SEED=1 go test -vet=off $(TESTFLAGS) ./internal/... ./samples/... ./test/bench/compare
 	KUBE_CACHE_MUTATION_DETECTOR=true go test -vet=off -timeout 20m -skip '$(RACE)' $(TESTFLAGS) ./test/api
 	CGO_ENABLED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -vet=off -race -timeout 30m -run '$(RACE)' $(TESTFLAGS) ./test/api
 	$(WITH_ANSIBLE) go test -vet=off -count 1 -parallel 4 -timeout 20m $(TESTFLAGS) ./test/ansible
@@ -62,6 +62,10 @@ deploy: build $(ARCHS:%=build/linux-%/davit)
 bench:
 	@test -n '$(REGISTRY)' || { echo 'usage: make bench REGISTRY=host:port' >&2; exit 2; }
 	go run ./test/bench -registry '$(REGISTRY)' $(FLAGS)
+
+bench-compare:
+	@test -n '$(OLM)' -a -n '$(DAVIT)' || { echo 'usage: make bench-compare OLM=olm.json DAVIT="davit.json ..." [CHART=chart.svg]' >&2; exit 2; }
+	@go run ./test/bench/compare -chart '$(CHART)' $(OLM) $(DAVIT)
 
 bench-ansible: build ansible
 	$(WITH_ANSIBLE) go run ./test/ansiblebench $(FLAGS) bin/ansible-operator $(OTHER)

@@ -43,3 +43,12 @@ func Read(path string, offset int64) ([]auditv1.Event, int64, error) {
 func IsWrite(event auditv1.Event) bool {
 	return slices.Contains([]string{"create", "update", "patch", "delete", "deletecollection"}, event.Verb)
 }
+
+// End returns the offset from which Read finds only later requests. The API server writes each line in one piece.
+func End(path string) (int64, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}

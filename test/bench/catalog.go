@@ -2,95 +2,84 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
-	"encoding/base64"
 	"fmt"
-	"strings"
+	"time"
 
-	"github.com/google/go-containerregistry/pkg/name"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
-	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/test/bench/figures"
 	"davit.dev/davit/test/harness"
 	"davit.dev/davit/test/publish"
 )
 
-// The size of the generated catalog.
-const (
-	versions    = 20
-	iconBytes   = 9_000
-	csvBytes    = 25_000
-	crdBytes    = 45_000
-	upgradeHops = 5
-	repeats     = 5
-)
+func (b *bench) packageName(i int) string { return fmt.Sprintf("%s-%04d", b.name, i) }
 
-func (b *bench) packageName(i int) string { return fmt.Sprintf("%s-%04d", b.run, i) }
-
-func (b *bench) csvName(i, version int) string {
-	return fmt.Sprintf("%s.v1.%d.0", b.packageName(i), version)
+// pushGenerated pushes the catalog that most workloads use. It has the run's name.
+func (b *bench) pushGenerated(ctx context.Context) error {
+	return b.pushListing(ctx, b.name, b.packages*versions, func(i int) publish.Files {
+		return release{b.packageName(i / versions), i % versions}.outline()
+	})
 }
 
-// prose is text of about that length that compresses no better than real descriptions do.
-func prose(length int) string {
-	var text strings.Builder
-	for text.Len() < length {
-		text.WriteString("The operator reconciles field " + rand.Text()[:8] + " of each resource. ")
-	}
-	return text.String()
+func (b *bench) source(catalog string) *v1alpha1.CatalogSource {
+	source := harness.NewSource(metav1.ObjectMeta{Namespace: b.managerNamespace, Name: catalog}, b.catalogImage(catalog))
+	source.Spec.UpdateStrategy = nil
+	return source
 }
 
-// bundle has a large CSV and CRD only if it is to be installed. The catalog says the same of it either way.
-func (b *bench) bundle(i, version int, installed bool) publish.Files {
-	pkg := b.packageName(i)
-	crd := harness.NewCRD(pkg+".example.com", nil, "v1")
-	csv := harness.NewCSV(pkg, fmt.Sprintf("1.%d.0", version), harness.Owns(crd), harness.Permits(harness.Rule("pods")), harness.ClusterPermits(harness.Rule("nodes")))
-	csv.Spec.Description = prose(2_000)
-	if version > 0 {
-		csv.Spec.Replaces = b.csvName(i, version-1)
-	}
-	if installed {
-		csv.Spec.Keywords = []string{prose(csvBytes - len(naming.JSON(csv)))}
-		const perField = 250
-		for field := range crdBytes / perField {
-			crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"].Properties[fmt.Sprint("field", field)] = extensionsv1.JSONSchemaProps{Type: "string", Description: prose(perField - 80)}
+// serve times a global CatalogSource of a pushed catalog to READY.
+func (b *bench) serve(ctx context.Context, catalog string) (time.Duration, error) {
+	source := b.source(catalog)
+	return goal[*v1alpha1.CatalogSource]{
+		list: &v1alpha1.CatalogSourceList{}, keys: []kube.Key{client.ObjectKeyFromObject(source)},
+		reached: func(s *v1alpha1.CatalogSource) bool {
+			return s.Status.GRPCConnectionState != nil && s.Status.GRPCConnectionState.LastObservedState == "READY"
+		},
+	}.time(ctx, b, func() error { return b.Create(ctx, b.deleteAtEnd(source)) })
+}
+
+func (b *bench) catalog(ctx context.Context, _ int) (measured, error) {
+	return func() (timings, error) {
+		ready, err := b.serve(ctx, b.name)
+		if err != nil {
+			return nil, err
 		}
-	}
-	return publish.Bundle(pkg, csv, crd)
+		b.catalogServed = true
+		began := time.Now()
+		err = b.awaitListed(ctx)
+		return timings{figures.Time("READY", ready).Of(b.packages*versions, 0), figures.Time("then listed", time.Since(began))}, err
+	}, b.pushGenerated(ctx)
 }
 
-// publish pushes the catalog, and those of its bundles that the workloads install.
-func (b *bench) publish(ctx context.Context, image string) error {
-	listing := publish.Listing{Repository: "registry.example/" + b.run}
-	for i := range b.packages {
-		for version := range versions {
-			installed := i < installedPackages && version == versions-1 || i == repeats && version >= versions-1-upgradeHops
-			files := b.bundle(i, version, installed)
-			reference, err := listing.Add(files)
-			if err == nil && installed {
-				err = b.registry.Bundle(ctx, reference, files)
-			}
-			if err != nil {
-				return err
-			}
-		}
+// needCatalog does that workload's work if it has not run.
+func (b *bench) needCatalog(ctx context.Context) error {
+	if b.catalogServed {
+		return nil
 	}
-	icon := map[string]string{"mediatype": "image/svg+xml", "base64data": base64.StdEncoding.EncodeToString([]byte(prose(iconBytes)))}
-	files, err := listing.Files(func(value any) ([]byte, error) { return append(naming.JSON(value), '\n'), nil }, ".json", map[string]any{"icon": icon})
-	if err != nil {
-		return err
-	}
-	if b.base == "" {
-		return b.registry.CatalogFiles(ctx, image, files)
-	}
-	reference, err := name.ParseReference(b.base, name.Insecure)
-	if err != nil {
-		return err
-	}
-	base, err := remote.Image(reference, remote.WithContext(ctx))
+	serve, err := b.catalog(ctx, 0)
 	if err == nil {
-		_, err = b.registry.PushOnto(ctx, image, base, files.Under("configs"))
+		_, err = serve()
 	}
 	return err
+}
+
+// take returns the heads of packages that no workload has used, and pushes their bundles with those of some versions before.
+func (b *bench) take(ctx context.Context, count, earlier int, options ...harness.Option) ([]release, error) {
+	if b.used+count > b.packages {
+		return nil, fmt.Errorf("these workloads need -packages %d or more", b.used+count)
+	}
+	var heads []release
+	for ; len(heads) < count; b.used++ {
+		heads = append(heads, release{b.packageName(b.used), head})
+		b.deleteAtEnd(heads[len(heads)-1].crd())
+	}
+	if err := b.needCatalog(ctx); err != nil {
+		return nil, err
+	}
+	return heads, each(count*(earlier+1), 4, func(i int) error {
+		return b.pushBundle(ctx, release{heads[i%count].pkg, head - i/count}.bundle(options...))
+	})
 }

@@ -3,141 +3,131 @@ package main
 
 import (
 	"context"
-	"crypto/rand"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
 	"os"
-	"strings"
-	"text/tabwriter"
+	"sync"
 	"time"
 
 	"github.com/go-logr/logr"
-	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/config"
 	runtimelog "sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager/signals"
 
 	"davit.dev/davit/internal/kube"
-	"davit.dev/davit/test/audit"
+	"davit.dev/davit/test/bench/figures"
 	"davit.dev/davit/test/harness"
 	"davit.dev/davit/test/publish"
 )
 
-type bench struct {
-	client.WithWatch
-	registry publish.Registry
-	// base is the image that the catalog's files are added to, and globalNamespace is where its CatalogSource goes.
-	base, globalNamespace string
-	packages              int
-	catalogOnly           bool
-	rest                  time.Duration
-	// run makes this run's names its own.
-	run string
-	// created is deleted at the end.
-	created []client.Object
+// pause lets the disk and the cluster come to rest.
+const pause = 5 * time.Second
 
-	auditLog    string
-	auditOffset int64
+type options struct {
+	registry publish.Registry
+	// name begins the name of everything that the run makes, and seeds its input.
+	name, managerNamespace string
+	opm, auditLog, output  string
+	packages               int
+	rest, patience         time.Duration
+	keep                   bool
+}
+
+type bench struct {
+	options
+	client.WithWatch
+	config *rest.Config
+
+	// catalogServed is set once the generated catalog is READY, and used counts its packages that workloads have taken.
+	catalogServed bool
+	used          int
+	// copied are the CSVs that run for all namespaces.
+	copied []string
+	// serial numbers the namespaces.
+	serial int
+
+	// created is deleted at the end.
+	created     []client.Object
+	createdLock sync.Mutex
 }
 
 func main() {
-	b := &bench{run: "bench-" + strings.ToLower(rand.Text()[:4])}
+	b := &bench{}
+	chosen := flag.String("workloads", standard, "what to time, in order, each as NAME or NAME:SIZE, of: "+workloadNames())
 	flag.StringVar((*string)(&b.registry), "registry", "", "the cluster's plain-HTTP registry, as host:port")
-	flag.StringVar(&b.base, "catalog-base", "", "an image that serves /configs over gRPC, for a manager that runs catalogs as pods")
-	flag.StringVar(&b.globalNamespace, "catalog-namespace", "olm", "the manager's global catalog namespace")
+	flag.StringVar(&b.name, "name", "bench", "the prefix of all names, and the input's seed; a second run on one cluster needs another")
+	flag.StringVar(&b.opm, "opm", "", "a static opm program, to lay catalog images out as published ones are; OLM needs that")
+	flag.StringVar(&b.managerNamespace, "namespace", "olm", "the namespace of the manager's pods and global catalogs")
 	flag.StringVar(&b.auditLog, "audit-log", os.Getenv("AUDIT_LOG"), "the API server's audit log, to count requests in")
+	flag.StringVar(&b.output, "json", "", "a file to write the figures to, after each workload")
 	flag.IntVar(&b.packages, "packages", 400, "the number of packages in the catalog")
-	flag.BoolVar(&b.catalogOnly, "catalog-only", false, "time the catalog workload alone")
 	flag.DurationVar(&b.rest, "rest", 6*time.Minute, "how long the manager is watched at rest")
+	flag.DurationVar(&b.patience, "patience", 20*time.Minute, "how long a workload may take")
+	flag.BoolVar(&b.keep, "keep", false, "delete nothing at the end")
 	flag.Parse()
-	log.SetFlags(0)
+	log.SetFlags(log.Ltime)
 	runtimelog.SetLogger(logr.Discard())
-	if err := b.measure(signals.SetupSignalHandler()); err != nil {
+	steps, err := choose(*chosen)
+	if err == nil {
+		err = b.run(signals.SetupSignalHandler(), steps)
+	}
+	if err != nil {
 		log.Fatal(err)
 	}
 }
 
-func (b *bench) measure(ctx context.Context) (err error) {
-	if b.WithWatch, err = client.NewWithWatch(config.GetConfigOrDie(), client.Options{Scheme: kube.Scheme}); err != nil {
+func (b *bench) run(ctx context.Context, steps []step) (err error) {
+	if b.config, err = config.GetConfig(); err != nil {
 		return err
 	}
-	defer func() {
-		for _, object := range b.created {
-			if err := b.Delete(context.WithoutCancel(ctx), object); err != nil {
-				log.Print(err)
-			}
-		}
-	}()
-	log.Print("Publishing the catalog and the pod's image")
+	if b.WithWatch, err = client.NewWithWatch(b.config, client.Options{Scheme: kube.Scheme}); err != nil {
+		return err
+	}
+	var run figures.Run
+	defer func() { err = errors.Join(err, run.Print(os.Stdout), b.cleanUp(context.WithoutCancel(ctx))) }()
 	if _, err := b.registry.Program(ctx, harness.OperandImage, "davit.dev/davit/test/e2e/operand"); err != nil {
 		return err
 	}
-	if err := b.publish(ctx, b.catalogImage()); err != nil {
-		return err
-	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	defer table.Flush()
-	fmt.Fprintln(table, "WORKLOAD\tTIME\tREQUESTS\tWRITES\tCPU\tRESIDENT\tANONYMOUS")
-	for _, workload := range []struct {
-		name string
-		run  func(context.Context) (string, error)
-		// before is not measured.
-		before func(context.Context) error
-	}{
-		{"floor", b.floor, nil}, {"catalog", b.catalog, nil}, {"install", b.install, nil}, {"upgrade", b.upgrade, nil},
-		{"fleet", b.fleet, nil}, {"tenants", b.tenants, b.installCopied}, {"idle", b.idle, b.settle},
-	} {
-		if b.catalogOnly && workload.name != "catalog" {
-			continue
+	for _, step := range steps {
+		result, err := b.measure(ctx, step)
+		if err != nil {
+			return fmt.Errorf("%s: %w", step.name, err)
 		}
-		log.Print("Timing ", workload.name)
-		if workload.before != nil {
-			if err := workload.before(ctx); err != nil {
-				return fmt.Errorf("before %s: %w", workload.name, err)
+		if run = append(run, result); b.output != "" {
+			if err := run.Save(b.output); err != nil {
+				return err
 			}
 		}
-		time.Sleep(pause) // Lets the disk and the cluster come to rest.
-		b.requests()
-		cpuBefore, _, _ := usage()
-		result, err := workload.run(ctx)
-		if err != nil {
-			return fmt.Errorf("%s: %w", workload.name, err)
-		}
-		time.Sleep(pause) // What a manager does after reporting success counts too.
-		cpu, resident, anonymous := usage()
-		fmt.Fprintf(table, "%s\t%s\t%s\t%.2f s\t%.0f MiB\t%.0f MiB\n", workload.name, result, b.requests(), (cpu - cpuBefore).Seconds(), resident, anonymous)
 	}
 	return nil
 }
 
-// requests counts those of service accounts outside kube-system since it was last called.
-func (b *bench) requests() string {
-	events, offset, err := audit.Read(b.auditLog, b.auditOffset)
+func (b *bench) measure(ctx context.Context, step step) (result figures.Result, err error) {
+	ctx, cancel := context.WithTimeout(ctx, b.patience+b.rest)
+	defer cancel()
+	log.Print("Preparing ", step.name)
+	timed, err := step.prepare(b, ctx, step.size)
 	if err != nil {
-		return "-\t-"
+		return result, fmt.Errorf("preparing: %w", err)
 	}
-	b.auditOffset = offset
-	var requests, writes int
-	for _, event := range events {
-		if account, is := strings.CutPrefix(event.User.Username, "system:serviceaccount:"); is && !strings.HasPrefix(account, "kube-system:") {
-			if requests++; audit.IsWrite(event) {
-				writes++
-			}
-		}
+	sleep(ctx, pause)
+	log.Print("Timing ", step.name)
+	result = figures.Result{Workload: step.name, Size: step.size}
+	before, usageErr := b.usage(ctx)
+	traffic, auditErr := countTraffic(b.auditLog)
+	if err := errors.Join(usageErr, auditErr); err != nil {
+		return result, err
 	}
-	return fmt.Sprintf("%d\t%d", requests, writes)
-}
-
-func (b *bench) catalogImage() string { return "registry.example/" + b.run + "/catalog:latest" }
-
-func (b *bench) create(ctx context.Context, object client.Object) error {
-	b.created = append(b.created, object)
-	return b.Create(ctx, object)
-}
-
-func (b *bench) namespace(ctx context.Context, suffix string) (string, error) {
-	namespace := &corev1.Namespace{ObjectMeta: harness.Named(b.run + "-" + suffix)}
-	return namespace.Name, b.create(ctx, namespace)
+	if result.Timings, err = timed(); err != nil {
+		return result, err
+	}
+	sleep(ctx, pause) // What a manager does after reporting success counts too.
+	after, usageErr := b.usage(ctx)
+	result.CPU, result.Before, result.After = after.cpuSince(before), before.Memory, after.Memory
+	result.Traffic, auditErr = traffic()
+	return result, errors.Join(usageErr, auditErr)
 }
