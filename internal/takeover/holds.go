@@ -101,15 +101,15 @@ func (s *Swap) release() error {
 	if err != nil && !errors.Is(err, live.ErrTimeout) {
 		return err
 	}
+	var still []v1alpha1.Subscription
 	for _, subscription := range held {
-		ready, _ := settings.Readiness(&subscription)
-		if undecided(subscription) || !slices.Contains(stillReasons, ready.Reason) {
+		if ready, _ := settings.Readiness(&subscription); undecided(subscription) || !slices.Contains(stillReasons, ready.Reason) {
 			s.Say("%s keeps %s: %s", explain.Name(&subscription), settings.Hold, ready.Message)
-		} else if err := s.change(&subscription, func() { unhold(&subscription) }); err != nil {
-			return err
+		} else {
+			still = append(still, subscription)
 		}
 	}
-	return nil
+	return s.unholdAll(still)
 }
 
 func undecided(subscription v1alpha1.Subscription) bool {
@@ -117,9 +117,9 @@ func undecided(subscription v1alpha1.Subscription) bool {
 	return !current || ready.Reason == settings.Installing || ready.Reason == settings.Reinstalling
 }
 
-func (s *Swap) releaseAll() error {
-	return s.eachSubscription(func(subscription *v1alpha1.Subscription) error {
-		return s.change(subscription, func() { unhold(subscription) })
+func (s *Swap) unholdAll(subscriptions []v1alpha1.Subscription) error {
+	return live.Each(subscriptions, func(_ int, subscription v1alpha1.Subscription) error {
+		return s.change(&subscription, func() { unhold(&subscription) })
 	})
 }
 

@@ -32,7 +32,7 @@ func (s *Swap) Undo() error {
 		return err
 	}
 	if !found {
-		return s.run(step{"OLM was never stopped. Releasing the Subscriptions", s.releaseAll}, step{"Removing Davit", s.removeDavit})
+		return s.run(step{"OLM was never stopped. Releasing the Subscriptions", func() error { return s.unholdAll(s.Subscriptions) }}, step{"Removing Davit", s.removeDavit})
 	}
 	return s.run(
 		step{"Starting OLM's controller of operators", func() error { return s.start(naming.OLMProgram) }},
