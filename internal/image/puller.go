@@ -39,7 +39,7 @@ type Puller struct {
 
 // NewPuller returns a Puller that shares connections between pulls.
 func NewPuller(registries Registries, cache *Cache) *Puller {
-	return &Puller{registries: registries, transport: newTransport(registries.PlainHTTP), cache: cache}
+	return &Puller{registries: registries, transport: NewTransport(registries.PlainHTTP), cache: cache}
 }
 
 // Allows refuses a reference that is malformed, or is not among the allowed registries.

@@ -27,7 +27,8 @@ type schemeGuard struct {
 	plain []string
 }
 
-func newTransport(plain []string) http.RoundTripper {
+// NewTransport speaks TLS to every registry but the plain ones.
+func NewTransport(plain []string) http.RoundTripper {
 	next := http.DefaultTransport.(*http.Transport).Clone()
 	next.DialContext = Dialer().DialContext
 	next.ResponseHeaderTimeout = time.Minute
