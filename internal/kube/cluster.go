@@ -25,6 +25,7 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/client-go/kubernetes"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
+	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -66,7 +67,8 @@ type Cluster struct {
 	// Namespace is Davit's own.
 	Namespace string
 	// Reader reads from the API server, not from the stores.
-	Reader client.Reader
+	Reader  client.Reader
+	Reviews authorizationv1.AuthorizationV1Interface
 	*Discovery
 	*Events
 	// Leading is on while this replica holds the lease, and Managing too unless Davit is StandingBy for OLM.
@@ -104,6 +106,8 @@ type Cluster struct {
 	// OwnEndpoints are those of Davit's pods, and CatalogEndpoints lead catalogs' Services to them.
 	OwnEndpoints, CatalogEndpoints *Store[*discoveryv1.EndpointSlice]
 	Leases                         *Store[*coordinationv1.Lease]
+	// FrontProxy holds the ConfigMap that says how the API server identifies itself to aggregated APIs.
+	FrontProxy *Store[*corev1.ConfigMap]
 	// These hold what has the labels of OLM's controllers.
 	OLMDeployments *Store[*appsv1.Deployment]
 	OLMPods        *Store[*corev1.Pod]
@@ -149,7 +153,7 @@ func Connect(ctx context.Context, config *rest.Config, namespace string) (*Clust
 		return nil, err
 	}
 	c := &Cluster{
-		Namespace: namespace, Reader: direct, client: direct, config: config, clientset: clientset, writer: writer,
+		Namespace: namespace, Reader: direct, Reviews: clientset.AuthorizationV1(), client: direct, config: config, clientset: clientset, writer: writer,
 		stores: map[schema.GroupKind][]AnyStore{}, turns: turns{lines: map[string][]ticket{}},
 		Discovery: &Discovery{client: clientset.Discovery()}, Events: newEvents(ctx, clientset),
 	}

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/tools/cache"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
@@ -45,7 +46,8 @@ func (c *Cluster) watchForServing() {
 	// Nothing is written to these, and the lookups by kind must not find them.
 	c.OLMDeployments = buildStore(c, &appsv1.Deployment{}, selection{labels: naming.OLMControllers})
 	c.OLMPods = buildStore(c, &corev1.Pod{}, selection{labels: naming.OLMControllers})
-	c.all = append(c.all, c.OLMDeployments.Untyped(), c.OLMPods.Untyped())
+	c.FrontProxy = buildStore(c, &corev1.ConfigMap{}, selection{namespace: metav1.NamespaceSystem, fields: "metadata.name=extension-apiserver-authentication"})
+	c.all = append(c.all, c.OLMDeployments.Untyped(), c.OLMPods.Untyped(), c.FrontProxy.Untyped())
 	c.serving = len(c.all)
 }
 

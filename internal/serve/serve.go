@@ -87,14 +87,13 @@ func Run(ctx context.Context, options Options) error {
 	operatorcondition.Register(cluster)
 	operator.Register(cluster)
 	registry.Register(cluster, library, options.RegistryHost)
-	packages := &packagemanifest.Server{Cluster: cluster, Library: library, Address: options.PackagesAddress, Kubeconfig: options.Kubeconfig}
-	packages.Register()
+	packages := packagemanifest.New(cluster, library)
 	if err := cluster.Run(ctx); err != nil {
 		return err
 	}
 	parts, ctx := errgroup.WithContext(ctx)
 	parts.Go(func() error { return election.Start(ctx) })
-	parts.Go(func() error { return packages.Start(ctx) })
+	parts.Go(func() error { return packages.Serve(ctx, options.PackagesAddress) })
 	parts.Go(func() error { return options.serveMetrics(ctx, config) })
 	go releaseAtRest(ctx)
 	cluster.Work(ctx)

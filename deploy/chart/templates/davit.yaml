@@ -150,16 +150,15 @@ spec:
           lifecycle:
             preStop:
               sleep: {seconds: 3}
+          # A replica that has read its catalogs stays ready, so there is no readiness probe to pay for at rest.
           startupProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /readyz, port: packages, scheme: HTTPS}
             periodSeconds: 1
+            timeoutSeconds: 10
             failureThreshold: 600
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
-            timeoutSeconds: 10
-          readinessProbe:
-            httpGet: {path: /readyz, port: packages, scheme: HTTPS}
-            periodSeconds: 2
+            periodSeconds: 30
             timeoutSeconds: 10
           resources: {{ toJson .Values.resources }}
           securityContext:

@@ -2,11 +2,11 @@ package packagemanifest
 
 import (
 	"context"
-	"sync"
+	"crypto/tls"
+	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apiserver/pkg/server/dynamiccertificates"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"davit.dev/davit/internal/apply"
@@ -27,9 +27,7 @@ type identity struct {
 	loop   *kube.Loop
 	issued chan struct{}
 
-	mutex     sync.Mutex
-	serving   certs.Serving
-	listeners []dynamiccertificates.Listener
+	serving atomic.Pointer[tls.Certificate]
 }
 
 func newIdentity(cluster *kube.Cluster) *identity {
@@ -56,18 +54,17 @@ func (i *identity) stored() certs.Serving {
 
 func (i *identity) load() {
 	stored := i.stored()
-	if stored.Term(certs.Hosts(ServiceName, i.Namespace), time.Now()).Due.IsZero() {
+	pair, err := tls.X509KeyPair(stored.Cert, stored.Key)
+	if err != nil || stored.Term(certs.Hosts(ServiceName, i.Namespace), time.Now()).Due.IsZero() {
 		return // The last good one serves until the leader has issued the next.
 	}
-	i.mutex.Lock()
-	defer i.mutex.Unlock()
-	if i.serving.Cert == nil {
+	if i.serving.Swap(&pair) == nil {
 		close(i.issued)
 	}
-	i.serving = stored
-	for _, listener := range i.listeners {
-		listener.Enqueue()
-	}
+}
+
+func (i *identity) certificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	return i.serving.Load(), nil
 }
 
 func (i *identity) renew(ctx context.Context, key kube.Key) error {
@@ -88,18 +85,4 @@ func (i *identity) renew(ctx context.Context, key kube.Key) error {
 	secret.Namespace, secret.Name, secret.Labels = i.Namespace, secretName, map[string]string{naming.Managed: "true"}
 	_, err = apply.Ensure(ctx, i.Cluster, secret)
 	return err
-}
-
-func (*identity) Name() string { return secretName }
-
-func (i *identity) CurrentCertKeyContent() (cert, key []byte) {
-	i.mutex.Lock()
-	defer i.mutex.Unlock()
-	return i.serving.Cert, i.serving.Key
-}
-
-func (i *identity) AddListener(listener dynamiccertificates.Listener) {
-	i.mutex.Lock()
-	defer i.mutex.Unlock()
-	i.listeners = append(i.listeners, listener)
 }

@@ -2,125 +2,117 @@ package packagemanifest
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
-	"net"
 	"net/http"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/emicklei/go-restful/v3"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apiserver/pkg/endpoints/openapi"
+	"k8s.io/apimachinery/pkg/util/managedfields"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apiserver/pkg/endpoints"
+	"k8s.io/apiserver/pkg/endpoints/filters"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
-	generic "k8s.io/apiserver/pkg/server"
-	"k8s.io/apiserver/pkg/server/healthz"
-	"k8s.io/apiserver/pkg/server/options"
-	"k8s.io/apiserver/pkg/util/compatibility"
-	clientrest "k8s.io/client-go/rest"
-	"k8s.io/kube-openapi/pkg/common"
 
 	"davit.dev/davit/internal/content"
 	"davit.dev/davit/internal/kube"
 )
 
-// Server is the aggregated API server. It runs on every replica.
+// Server is the aggregated API server, which runs on every replica. It is made of the handlers and filters of k8s.io/apiserver.
+// That library's generic server would add controllers of its own, which wake nine times a second.
 type Server struct {
-	Cluster *kube.Cluster
-	Library *content.Library
-	Address string
-	// Kubeconfig names the cluster that authenticates and authorizes requests. It is empty in a pod.
-	Kubeconfig string
-
+	storage  storage
 	identity *identity
+	callers  *callers
 }
 
-// Register adds the loop that keeps the server's certificate.
-func (s *Server) Register() { s.identity = newIdentity(s.Cluster) }
+// New must be called before the cluster's stores run.
+func New(cluster *kube.Cluster, library *content.Library) *Server {
+	return &Server{storage: storage{cluster, library}, identity: newIdentity(cluster), callers: newCallers(cluster)}
+}
 
-// Start serves from when there is a certificate until the context ends.
-func (s *Server) Start(ctx context.Context) error {
+// Serve answers from when there is a certificate until the context ends, and then finishes the requests that it has.
+func (s *Server) Serve(ctx context.Context, address string) error {
 	select {
 	case <-ctx.Done():
 		return nil
 	case <-s.identity.issued:
 	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.Address)
+	handler, err := s.handler()
 	if err != nil {
 		return err
 	}
-	server, err := s.build(listener)
-	if err != nil {
-		return errors.Join(err, listener.Close())
+	server := &http.Server{
+		Addr: address, Handler: handler, ReadHeaderTimeout: 30 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 90 * time.Second,
+		TLSConfig: &tls.Config{GetCertificate: s.identity.certificate, ClientAuth: tls.RequestClientCert},
 	}
-	return server.PrepareRun().RunWithContext(ctx)
+	failed := make(chan error, 1)
+	go func() { failed <- server.ListenAndServeTLS("", "") }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		return server.Shutdown(context.WithoutCancel(ctx))
+	}
 }
 
-func (s *Server) build(listener net.Listener) (*generic.GenericAPIServer, error) {
+func (s *Server) handler() (http.Handler, error) {
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypes(GroupVersion, &PackageManifest{}, &PackageManifestList{})
 	scheme.AddKnownTypes(schema.GroupVersion{Group: GroupVersion.Group, Version: runtime.APIVersionInternal}, &PackageManifest{}, &PackageManifestList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
-	codecs := serializer.NewCodecFactory(scheme)
+	codecs := withoutProtobuf{serializer.NewCodecFactory(scheme)}
+	api := endpoints.APIGroupVersion{
+		Root: "/apis", GroupVersion: GroupVersion, Storage: map[string]rest.Storage{resource: s.storage, resource + "/icon": icons{s.storage}},
+		Serializer: codecs, ParameterCodec: metav1.ParameterCodec, Typer: scheme, Creater: scheme, Convertor: scheme, UnsafeConvertor: scheme,
+		TypeConverter:         managedfields.NewDeducedTypeConverter(),
+		ConvertabilityChecker: scheme, Defaulter: scheme, Namer: meta.NewAccessor(), EquivalentResourceRegistry: runtime.NewEquivalentResourceRegistry(),
+	}
+	routes := restful.NewContainer()
+	_, _, installErr := api.InstallREST(routes)
+	authorizer, err := s.callers.authorizer()
+	guarded := filters.WithAuthentication(filters.WithAuthorization(routes, authorizer, codecs), s.callers, filters.Unauthorized(codecs), nil, nil)
 
-	config := generic.NewConfig(codecs)
-	config.EffectiveVersion = compatibility.DefaultBuildEffectiveVersion()
-	config.SecureServing = &generic.SecureServingInfo{Listener: listener, Cert: s.identity}
-	config.LoopbackClientConfig = &clientrest.Config{}
-	config.ExternalAddress = listener.Addr().String()
-	config.EnableProfiling, config.EnableMetrics, config.SkipOpenAPIInstallation = false, false, true
-	// The library wants a schema for server-side apply, which a read-only API has no use for.
-	config.OpenAPIV3Config = generic.DefaultOpenAPIV3Config(func(common.ReferenceCallback) map[string]common.OpenAPIDefinition { return nil }, openapi.NewDefinitionNamer(scheme))
-	config.OpenAPIV3Config.IgnorePrefixes = []string{"/apis"}
-
-	authentication, authorization := options.NewDelegatingAuthenticationOptions(), options.NewDelegatingAuthorizationOptions()
-	authentication.RemoteKubeConfigFile, authorization.RemoteKubeConfigFile = s.Kubeconfig, s.Kubeconfig
+	mux := http.NewServeMux()
+	mux.Handle("/apis/"+GroupVersion.String()+"/", filters.WithCacheControl(guarded))
 	// Every API server's aggregator asks for discovery each 30 s, which would cost a review each time. The answer is no secret.
-	authorization.WithAlwaysAllowPaths("/apis", "/apis/"+GroupVersion.Group, "/apis/"+GroupVersion.String(), "/openapi/*")
-	if err := errors.Join(authentication.ApplyTo(&config.Authentication, config.SecureServing, nil), authorization.ApplyTo(&config.Authorization)); err != nil {
-		return nil, err
-	}
-	config.AddReadyzChecks(healthz.NamedCheck("catalogs", s.catalogsRead(time.Now())))
-	server, err := config.Complete(nil).New("davit-packages", generic.NewEmptyDelegate())
-	if err != nil {
-		return nil, err
-	}
-	group := generic.NewDefaultAPIGroupInfo(GroupVersion.Group, scheme, metav1.ParameterCodec, codecs)
-	group.NegotiatedSerializer = jsonOnly{codecs}
-	group.VersionedResourcesStorageMap[GroupVersion.Version] = map[string]rest.Storage{
-		resource: storage{s.Cluster, s.Library}, resource + "/icon": icons{storage{s.Cluster, s.Library}},
-	}
-	return server, server.InstallAPIGroup(&group)
+	mux.Handle("/apis/"+GroupVersion.String(), routes)
+	mux.Handle("/readyz", s.catalogsRead(time.Now()))
+	return filters.WithRequestInfo(mux, &request.RequestInfoFactory{APIPrefixes: sets.NewString("apis")}), errors.Join(installErr, err)
 }
 
 // catalogPatience bounds how long a slow registry keeps a new replica from serving.
 const catalogPatience = 30 * time.Second
 
 // catalogsRead keeps a new replica from answering with packages missing.
-func (s *Server) catalogsRead(began time.Time) func(*http.Request) error {
+func (s *Server) catalogsRead(began time.Time) http.HandlerFunc {
 	var done atomic.Bool
-	return func(*http.Request) error {
-		if !done.Load() && time.Since(began) < catalogPatience &&
-			slices.ContainsFunc(s.Cluster.Catalogs.All(), func(source *content.Source) bool { return errors.Is(s.Library.State(source).Err, content.ErrLoading) }) {
-			return content.ErrLoading
+	loading := func(source *content.Source) bool {
+		return errors.Is(s.storage.library.State(source).Err, content.ErrLoading)
+	}
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if !done.Load() && time.Since(began) < catalogPatience && slices.ContainsFunc(s.storage.cluster.Catalogs.All(), loading) {
+			http.Error(w, "catalogs are being read", http.StatusServiceUnavailable)
+			return
 		}
 		done.Store(true)
-		return nil
 	}
 }
 
-// jsonOnly keeps clients that prefer protobuf from being offered it for types that have none.
-type jsonOnly struct{ serializer.CodecFactory }
+// withoutProtobuf keeps clients that prefer protobuf from being offered it for types that have none.
+type withoutProtobuf struct{ serializer.CodecFactory }
 
-func (j jsonOnly) SupportedMediaTypes() []runtime.SerializerInfo {
-	var supported []runtime.SerializerInfo
-	for _, info := range j.CodecFactory.SupportedMediaTypes() {
-		if info.MediaType != runtime.ContentTypeProtobuf {
-			supported = append(supported, info)
-		}
-	}
-	return supported
+func (w withoutProtobuf) SupportedMediaTypes() []runtime.SerializerInfo {
+	return slices.DeleteFunc(slices.Clone(w.CodecFactory.SupportedMediaTypes()), func(info runtime.SerializerInfo) bool {
+		return info.MediaType == runtime.ContentTypeProtobuf
+	})
 }
