@@ -1,9 +1,9 @@
 package catalog
 
 import (
-	"encoding/json"
 	"errors"
 
+	jsonv1 "github.com/go-json-experiment/json/v1"
 	"github.com/operator-framework/api/pkg/lib/version"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 )
@@ -48,7 +48,7 @@ func (p *Package) load(piece blob, targets ...any) error {
 		return err
 	}
 	for _, target := range targets {
-		if err := json.Unmarshal(data, target); err != nil {
+		if err := jsonv1.Unmarshal(data, target); err != nil {
 			return err
 		}
 	}
@@ -56,16 +56,13 @@ func (p *Package) load(piece blob, targets ...any) error {
 }
 
 // Summary returns what summarise makes of the package. It is made once and kept on disk with the index.
-func (p *Package) Summary(summarise func(*Package) ([]byte, error)) ([]byte, error) {
+func (p *Package) Summary(summarise func(*Package) []byte) (data []byte, err error) {
 	p.summary.Lock()
 	defer p.summary.Unlock()
 	if p.summary.length > 0 {
 		return p.spool.read(p.summary.blob)
 	}
-	data, err := summarise(p)
-	if err != nil {
-		return nil, err
-	}
+	data = summarise(p)
 	p.summary.blob, err = p.spool.write(data)
 	return data, err
 }

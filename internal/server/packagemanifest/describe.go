@@ -1,8 +1,8 @@
 package packagemanifest
 
 import (
+	"bytes"
 	"cmp"
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -16,12 +16,11 @@ import (
 	"davit.dev/davit/internal/naming"
 )
 
-// summary is the part of a manifest that depends on the catalog's content alone.
+// summary and the channels are the part of a manifest that depends on the catalog's content alone. Each is kept as a line of JSON.
 type summary struct {
 	Labels         map[string]string
 	Provider       link
 	DefaultChannel string
-	Channels       json.RawMessage
 }
 
 type channel struct {
@@ -66,6 +65,7 @@ func manifestOf(source *v1alpha1.CatalogSource, pkg *catalog.Package) (*PackageM
 		return nil, err
 	}
 	var s summary
+	encoded, channels, _ := bytes.Cut(encoded, []byte("\n"))
 	if err := fastjson.Unmarshal(encoded, &s); err != nil || s.DefaultChannel == "" {
 		return nil, err
 	}
@@ -82,7 +82,7 @@ func manifestOf(source *v1alpha1.CatalogSource, pkg *catalog.Package) (*PackageM
 		Status: Status{
 			CatalogSource: source.Name, CatalogSourceNamespace: source.Namespace,
 			CatalogSourceDisplayName: source.Spec.DisplayName, CatalogSourcePublisher: source.Spec.Publisher,
-			PackageName: pkg.Name, Provider: s.Provider, Deprecation: deprecated(pkg.Deprecation), DefaultChannel: s.DefaultChannel, Channels: s.Channels,
+			PackageName: pkg.Name, Provider: s.Provider, Deprecation: deprecated(pkg.Deprecation), DefaultChannel: s.DefaultChannel, Channels: channels,
 		},
 	}, nil
 }
@@ -94,7 +94,7 @@ func deprecated(message string) *deprecation {
 	return &deprecation{Message: message}
 }
 
-func summarise(pkg *catalog.Package) ([]byte, error) {
+func summarise(pkg *catalog.Package) []byte {
 	var s summary
 	var channels []channel
 	for _, c := range pkg.Channels {
@@ -108,8 +108,7 @@ func summarise(pkg *catalog.Package) ([]byte, error) {
 			s.DefaultChannel, s.Labels, s.Provider = c.Name, csv.Labels, link(csv.Spec.Provider)
 		}
 	}
-	s.Channels = naming.JSON(channels)
-	return json.Marshal(s)
+	return slices.Concat(naming.JSON(s), []byte("\n"), naming.JSON(channels))
 }
 
 func entries(c *catalog.Channel) []entry {

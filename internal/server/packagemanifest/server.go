@@ -70,7 +70,7 @@ func (s *Server) handler() (http.Handler, error) {
 	scheme.AddKnownTypes(schema.GroupVersion{Group: GroupVersion.Group, Version: runtime.APIVersionInternal}, &PackageManifest{}, &PackageManifestList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	metav1.AddToGroupVersion(scheme, schema.GroupVersion{Version: "v1"})
-	codecs := withoutProtobuf{serializer.NewCodecFactory(scheme)}
+	codecs := codecFactory{serializer.NewCodecFactory(scheme)}
 	api := endpoints.APIGroupVersion{
 		Root: "/apis", GroupVersion: GroupVersion, Storage: map[string]rest.Storage{resource: s.storage, resource + "/icon": icons{s.storage}},
 		Serializer: codecs, ParameterCodec: metav1.ParameterCodec, Typer: scheme, Creater: scheme, Convertor: scheme, UnsafeConvertor: scheme,
@@ -83,7 +83,7 @@ func (s *Server) handler() (http.Handler, error) {
 	guarded := filters.WithAuthentication(filters.WithAuthorization(routes, authorizer, codecs), s.callers, filters.Unauthorized(codecs), nil, nil)
 
 	mux := http.NewServeMux()
-	mux.Handle("/apis/"+GroupVersion.String()+"/", filters.WithCacheControl(guarded))
+	mux.Handle("/apis/"+GroupVersion.String()+"/", filters.WithCacheControl(compressed(guarded)))
 	// Every API server's aggregator asks for discovery each 30 s, which would cost a review each time. The answer is no secret.
 	mux.Handle("/apis/"+GroupVersion.String(), routes)
 	mux.Handle("/readyz", s.catalogsRead(time.Now()))
@@ -106,13 +106,4 @@ func (s *Server) catalogsRead(began time.Time) http.HandlerFunc {
 		}
 		done.Store(true)
 	}
-}
-
-// withoutProtobuf keeps clients that prefer protobuf from being offered it for types that have none.
-type withoutProtobuf struct{ serializer.CodecFactory }
-
-func (w withoutProtobuf) SupportedMediaTypes() []runtime.SerializerInfo {
-	return slices.DeleteFunc(slices.Clone(w.CodecFactory.SupportedMediaTypes()), func(info runtime.SerializerInfo) bool {
-		return info.MediaType == runtime.ContentTypeProtobuf
-	})
 }
