@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -39,6 +40,15 @@ func (b *bench) serve(ctx context.Context, catalog string) (time.Duration, error
 			return s.Status.GRPCConnectionState != nil && s.Status.GRPCConnectionState.LastObservedState == "READY"
 		},
 	}.time(ctx, b, func() error { return b.Create(ctx, b.deleteAtEnd(source)) })
+}
+
+// offer serves a workload's own catalog of count entries, and pushes the bundles that it installs.
+func (b *bench) offer(ctx context.Context, catalog string, count int, entry func(i int) publish.Files, installed ...publish.Files) error {
+	err := errors.Join(b.pushListing(ctx, catalog, count, entry), each(len(installed), 4, func(i int) error { return b.pushBundle(ctx, installed[i]) }))
+	if err == nil {
+		_, err = b.serve(ctx, catalog)
+	}
+	return err
 }
 
 func (b *bench) catalog(ctx context.Context, _ int) (measured, error) {

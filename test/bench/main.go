@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log"
 	"os"
+	"os/exec"
 	"sync"
 	"time"
 
@@ -32,6 +33,7 @@ type options struct {
 	// name begins the name of everything that the run makes, and seeds its input.
 	name, managerNamespace string
 	opm, auditLog, output  string
+	catalogsDir            string
 	packages               int
 	rest, patience         time.Duration
 	keep                   bool
@@ -49,6 +51,9 @@ type bench struct {
 	copied []string
 	// serial numbers the namespaces.
 	serial int
+	// grown holds the sizes that workloads have reached which add to what they left.
+	grown map[string]int
+	kwok  *exec.Cmd
 
 	// created is deleted at the end.
 	created     []client.Object
@@ -56,7 +61,7 @@ type bench struct {
 }
 
 func main() {
-	b := &bench{}
+	b := &bench{grown: map[string]int{}}
 	chosen := flag.String("workloads", standard, "what to time, in order, each as NAME or NAME:SIZE, of: "+workloadNames())
 	flag.StringVar((*string)(&b.registry), "registry", "", "the cluster's plain-HTTP registry, as host:port")
 	flag.StringVar(&b.name, "name", "bench", "the prefix of all names, and the input's seed; a second run on one cluster needs another")
@@ -64,6 +69,7 @@ func main() {
 	flag.StringVar(&b.managerNamespace, "namespace", "olm", "the namespace of the manager's pods and global catalogs")
 	flag.StringVar(&b.auditLog, "audit-log", os.Getenv("AUDIT_LOG"), "the API server's audit log, to count requests in")
 	flag.StringVar(&b.output, "json", "", "a file to write the figures to, after each workload")
+	flag.StringVar(&b.catalogsDir, "catalogs", "", "for the workload corpus, a directory with a file-based catalog in each subdirectory")
 	flag.IntVar(&b.packages, "packages", 400, "the number of packages in the catalog")
 	flag.DurationVar(&b.rest, "rest", 6*time.Minute, "how long the manager is watched at rest")
 	flag.DurationVar(&b.patience, "patience", 20*time.Minute, "how long a workload may take")
@@ -87,6 +93,7 @@ func (b *bench) run(ctx context.Context, steps []step) (err error) {
 	if b.WithWatch, err = client.NewWithWatch(b.config, client.Options{Scheme: kube.Scheme}); err != nil {
 		return err
 	}
+	defer b.stopKwok()
 	var run figures.Run
 	defer func() { err = errors.Join(err, run.Print(os.Stdout), b.cleanUp(context.WithoutCancel(ctx))) }()
 	if _, err := b.registry.Program(ctx, harness.OperandImage, "davit.dev/davit/test/e2e/operand"); err != nil {

@@ -43,6 +43,17 @@ var workloads = map[string]workload{
 	"fleet-limit":   {(*bench).fleetLimit, []int{30}},
 	"tenants-limit": {copyLimit(false), []int{300}},
 	"slim-limit":    {copyLimit(true), []int{300}},
+
+	// The wide ones run at two sizes, so that growth shows.
+	"corpus":    {(*bench).corpus, nil},
+	"crd":       {(*bench).crdUpgrade, []int{2500, 10_000}},
+	"crowd":     {withSimulatedNode((*bench).crowd), []int{25, 100}},
+	"chain":     {withSimulatedNode((*bench).chain), []int{12, 50}},
+	"channel":   {withSimulatedNode((*bench).channel), []int{250, 1000}},
+	"restart":   {withSimulatedNode((*bench).restart), []int{25, 100}},
+	"scale":     {withSimulatedNode((*bench).scale), []int{75, 300}},
+	"unrelated": {withSimulatedNode((*bench).unrelated), []int{1000, 4000}},
+	"contended": {withSimulatedNode((*bench).contended), []int{75, 300}},
 }
 
 func workloadNames() string { return strings.Join(slices.Sorted(maps.Keys(workloads)), ", ") }
