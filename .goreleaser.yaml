@@ -2,14 +2,12 @@
 version: 2
 project_name: davit
 
-env:
-  - CGO_ENABLED=0
-  - IMAGE={{ .Env.IMAGE_REPOSITORY }}:{{ .Version }}
+env: [CGO_ENABLED=0]
 
 before:
   hooks:
     - rm -rf build/chart
-    - go run -trimpath ./cmd/davit manifests --chart build/chart --image {{ .Env.IMAGE }}
+    - go run -trimpath ./cmd/davit manifests --chart build/chart --image {{ .Env.IMAGE_REPOSITORY }}:{{ .Version }}
     - helm package build/chart --destination build --version {{ .Version }} --app-version {{ .Version }}
 
 builds:
@@ -17,7 +15,7 @@ builds:
     main: ./cmd/davit
     # "davit version" prints the tag that Go finds.
     flags: [-trimpath, -buildvcs=true]
-    ldflags: ["-s -w -X davit.dev/davit/deploy.DefaultImage={{ .Env.IMAGE }}"]
+    ldflags: ["-s -w -X davit.dev/davit/deploy.DefaultImage={{ .Env.IMAGE_REPOSITORY }}:{{ .Version }}"]
     goos: [linux, darwin, windows]
     goarch: [amd64, arm64]
     mod_timestamp: "{{ .CommitTimestamp }}"

@@ -19,11 +19,11 @@ image: $(if $(IMAGE),$(ARCHS:%=build/linux-%/davit))
 	@test -n '$(IMAGE)' || { echo 'usage: make image IMAGE=registry/repository:tag [ARCHS="amd64 arm64"]' >&2; exit 2; }
 	go run ./tools/image '$(IMAGE)' $^
 
-# The image is made of the very programs that are in the archives.
+# The image is made of the very programs that are in the archives, and gets the name that the chart has for it.
 release:
 	@test -n '$(IMAGE_REPOSITORY)' || { echo 'usage: make release IMAGE_REPOSITORY=registry/repository' >&2; exit 2; }
 	IMAGE_REPOSITORY='$(IMAGE_REPOSITORY)' goreleaser release --clean $(FLAGS)
-	go run -trimpath ./tools/image "$(IMAGE_REPOSITORY):$$(git describe --tags --exact-match | sed 's/^v//')" dist/davit_linux_*/davit
+	go run -trimpath ./tools/image "$$(sed -n 's/^  image: "\(.*\)"/\1/p' build/chart/Chart.yaml)" dist/davit_linux_*/davit
 
 tools:
 	@test/tools.sh kubernetes etcd
@@ -36,7 +36,7 @@ RACE ?= TestASoak|TestEditingConfig|TestOfRacingGroups|TestATakeoverHolds|TestAF
 
 # "make lint" vets, which saves analysing every dependency once more for each build.
 test: tools ansible
-	RAPID_SEED=1 go test -vet=off $(TESTFLAGS) ./internal/... ./samples/... ./test/bench/compare
+	RAPID_SEED=1 go test -vet=off $(TESTFLAGS) ./deploy ./internal/... ./samples/... ./test/bench/compare
 	KUBE_CACHE_MUTATION_DETECTOR=true go test -vet=off -timeout 20m -skip '$(RACE)' $(TESTFLAGS) ./test/api
 	CGO_ENABLED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -vet=off -race -timeout 30m -run '$(RACE)' $(TESTFLAGS) ./test/api
 	$(WITH_ANSIBLE) go test -vet=off -count 1 -parallel 4 -timeout 20m $(TESTFLAGS) ./test/ansible
