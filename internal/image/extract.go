@@ -2,6 +2,7 @@ package image
 
 import (
 	"archive/tar"
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -66,6 +67,8 @@ func Unpack(reference string, content io.Reader, dir string, limits Limits, read
 	}
 	defer root.Close()
 	unpacker := unpacker{root: root, prefix: strings.TrimSuffix(path.Join("/", dir), "/") + "/", limits: limits}
+	// Most of an image is skipped, which would otherwise cross the pipe that it comes through 8 KiB at a time.
+	content = bufio.NewReaderSize(content, 64<<10)
 	archive := tar.NewReader(content)
 	for {
 		header, err := archive.Next()

@@ -66,8 +66,7 @@ func UserRoles(api OwnedAPI) []client.Object {
 }
 
 // GroupRoles are a group's admin, edit and view roles, which gather the UserRoles of its APIs.
-func GroupRoles(group *operatorsv1.OperatorGroup, apiKeys sets.Set[string]) []client.Object {
-	var roles []client.Object
+func GroupRoles(group *operatorsv1.OperatorGroup, apiKeys sets.Set[string]) (roles []*rbacv1.ClusterRole) {
 	for _, level := range levels {
 		suffix := fmt.Sprintf(".%s-%s", level.name, naming.Hash([]byte(group.Namespace+"/"+group.Name+"/"+level.name)))
 		stem := "olm.og." + group.Name
@@ -85,8 +84,6 @@ func GroupRoles(group *operatorsv1.OperatorGroup, apiKeys sets.Set[string]) []cl
 		}
 		if len(selectors) > 0 {
 			role.AggregationRule = &rbacv1.AggregationRule{ClusterRoleSelectors: selectors}
-		} else {
-			role.Rules = []rbacv1.PolicyRule{} // Takes back what was gathered before.
 		}
 		roles = append(roles, role)
 	}

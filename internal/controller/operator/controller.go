@@ -4,6 +4,8 @@ package operator
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +13,6 @@ import (
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -168,14 +169,12 @@ func (c *controller) conditionsOf(ctx context.Context, object client.Object) ([]
 		}
 		object = crd
 	}
-	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
-	if err != nil {
-		return nil, err
+	// Each kind has its own type of condition. The rest of a status, such as a plan's steps, can be large.
+	var conditions []operatorsv1.Condition
+	if status := reflect.ValueOf(object).Elem().FieldByName("Status"); status.IsValid() && status.FieldByName("Conditions").IsValid() {
+		if err := json.Unmarshal(naming.JSON(status.FieldByName("Conditions").Interface()), &conditions); err != nil {
+			return nil, err
+		}
 	}
-	var status struct {
-		Conditions []operatorsv1.Condition `json:"conditions"`
-	}
-	reported, _ := fields["status"].(map[string]any)
-	err = runtime.DefaultUnstructuredConverter.FromUnstructured(reported, &status)
-	return status.Conditions, err
+	return conditions, nil
 }

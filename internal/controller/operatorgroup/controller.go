@@ -107,12 +107,28 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 				return err
 			}
 		}
-		roles = append(roles, render.GroupRoles(g, provided.Union(tenancy.Claimed(g)))...)
-	}
-	if err := apply.All(ctx, c.Cluster, roles); err != nil {
-		return err
+		for _, role := range render.GroupRoles(g, provided.Union(tenancy.Claimed(g))) {
+			if err := c.writeRole(ctx, role); err != nil {
+				return err
+			}
+			roles = append(roles, role)
+		}
 	}
 	return apply.Keep(ctx, c.Cluster, c.ClusterRoles.Untyped().By(kube.ByGroupNamespace, key.Namespace), roles)
+}
+
+// writeRole needs one request where an apply would need three, and a group's roles change with each operator that it gains.
+func (c *controller) writeRole(ctx context.Context, wanted *rbacv1.ClusterRole) error {
+	live := c.ClusterRoles.Get("", wanted.Name)
+	if live == nil {
+		return c.Create(ctx, wanted)
+	}
+	_, err := kube.Change(ctx, c.Cluster, live, func(role *rbacv1.ClusterRole) {
+		if role.Labels, role.AggregationRule = naming.Merge(role.Labels, wanted.Labels), wanted.AggregationRule; role.AggregationRule == nil {
+			role.Rules = nil // Takes back what was gathered before.
+		}
+	})
+	return err
 }
 
 // report writes a group's status, and returns the group with it.
