@@ -13,9 +13,14 @@ import (
 )
 
 func main() {
-	// Reading a catalog makes much garbage and keeps little, so collecting less often saves a third of a command's time.
-	if !slices.Contains(os.Args, "serve") {
-		debug.SetGCPercent(400)
+	// Reading a catalog makes much garbage and keeps little, so collecting seldom saves a third of a command's time.
+	// A server lives long with what it keeps, which lies the denser the less garbage is made between collections.
+	percent := 400
+	if slices.Contains(os.Args, "serve") {
+		percent = 50
+	}
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(percent)
 	}
 	os.Exit(cli.Run(signals.SetupSignalHandler(), os.Args, os.Stdin, os.Stdout, os.Stderr))
 }

@@ -128,6 +128,7 @@ func newIndex(packages map[string]*Package) *Index {
 		pkg := packages[name]
 		index.Packages = append(index.Packages, pkg)
 		slices.SortFunc(pkg.Channels, func(a, b *Channel) int { return cmp.Compare(a.Name, b.Name) })
+		pkg.shareRepeats()
 		for _, b := range pkg.Bundles {
 			for _, api := range b.APIs {
 				if known := index.providers[api]; len(known) == 0 || known[len(known)-1] != pkg {
@@ -137,4 +138,23 @@ func newIndex(packages map[string]*Package) *Index {
 		}
 	}
 	return index
+}
+
+// shareRepeats keeps one copy of what a package's versions have in common, which is most of what they say.
+func (p *Package) shareRepeats() {
+	properties, previous := map[[2]string]bundle.Property{}, &Bundle{}
+	for _, name := range slices.Sorted(maps.Keys(p.Bundles)) {
+		b := p.Bundles[name]
+		if slices.Equal(b.APIs, previous.APIs) {
+			b.APIs = previous.APIs
+		}
+		for i, property := range b.Properties {
+			key := [2]string{property.Type, string(property.Value)}
+			if known, repeated := properties[key]; repeated {
+				b.Properties[i] = known
+			}
+			properties[key] = b.Properties[i]
+		}
+		previous = b
+	}
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -58,7 +58,7 @@ func (c *command) connect() error {
 	config.QPS, config.WarningHandler, config.Timeout = -1, c.progress, cmp.Or(config.Timeout, requestTimeout)
 	var faults [3]error
 	c.namespace, _, faults[0] = loader.Namespace()
-	c.cluster.Clientset, faults[1] = kubernetes.NewForConfig(config)
+	c.cluster.Core, faults[1] = typedcorev1.NewForConfig(config)
 	c.cluster.API, faults[2] = client.New(config, client.Options{Scheme: kube.Scheme, FieldOwner: "davit-cli"})
 	return cmp.Or(faults[:]...)
 }

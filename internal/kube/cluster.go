@@ -23,9 +23,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/discovery"
 	clientscheme "k8s.io/client-go/kubernetes/scheme"
 	authorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
@@ -114,10 +116,10 @@ type Cluster struct {
 	// Proxies is nil on a cluster without OpenShift's Proxy API.
 	Proxies *Store[*unstructured.Unstructured]
 
-	config    *rest.Config
-	clientset kubernetes.Interface
-	client    client.WithWatch
-	writer    rest.Interface
+	config *rest.Config
+	core   typedcorev1.CoreV1Interface
+	client client.WithWatch
+	writer rest.Interface
 	// all begins with the serving stores, and filled starts and awaits the others.
 	all     []AnyStore
 	serving int
@@ -144,18 +146,16 @@ func Connect(ctx context.Context, config *rest.Config, namespace string) (*Clust
 	if err != nil {
 		return nil, err
 	}
-	clientset, err := kubernetes.NewForConfig(config)
-	if err != nil {
-		return nil, err
-	}
+	// The configuration has proved sound. A whole clientset would link a client for every API group.
+	core := typedcorev1.NewForConfigOrDie(config)
 	writer, err := rest.UnversionedRESTClientFor(metadata.ConfigFor(config))
 	if err != nil {
 		return nil, err
 	}
 	c := &Cluster{
-		Namespace: namespace, Reader: direct, Reviews: clientset.AuthorizationV1(), client: direct, config: config, clientset: clientset, writer: writer,
+		Namespace: namespace, Reader: direct, Reviews: authorizationv1.NewForConfigOrDie(config), client: direct, config: config, core: core, writer: writer,
 		stores: map[schema.GroupKind][]AnyStore{}, turns: turns{lines: map[string][]ticket{}},
-		Discovery: &Discovery{client: clientset.Discovery()}, Events: newEvents(ctx, clientset),
+		Discovery: &Discovery{client: discovery.NewDiscoveryClientForConfigOrDie(config)}, Events: newEvents(ctx, core),
 	}
 	if served, err := c.Serves(ctx, CSVKind); err != nil {
 		return nil, fmt.Errorf("reaching the cluster: %w", err)
@@ -175,7 +175,7 @@ func Connect(ctx context.Context, config *rest.Config, namespace string) (*Clust
 // Lock is the lease, for an elector.
 func (c *Cluster) Lock(identity string) resourcelock.Interface {
 	return &resourcelock.LeaseLock{
-		LeaseMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: LeaseName}, Client: c.clientset.CoordinationV1(), LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
+		LeaseMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: LeaseName}, Client: typedcoordinationv1.NewForConfigOrDie(c.config), LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 	}
 }
 

@@ -23,7 +23,7 @@ func (c *Cluster) PodsAt(ctx context.Context, namespace, ip string) ([]corev1.Po
 
 // Exec runs a command in a pod's first container.
 func (c *Cluster) Exec(ctx context.Context, pod *corev1.Pod, command []string, stdout io.Writer) error {
-	request := c.clientset.CoreV1().RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").
+	request := c.core.RESTClient().Post().Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("exec").
 		VersionedParams(&corev1.PodExecOptions{Container: pod.Spec.Containers[0].Name, Command: command, Stdout: true}, clientscheme.ParameterCodec)
 	executor, err := remotecommand.NewSPDYExecutor(c.config, http.MethodPost, request.URL())
 	if err != nil {

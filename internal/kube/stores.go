@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/tools/cache"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
+	"k8s.io/utils/lru"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/naming"
@@ -75,11 +76,21 @@ func (c *Cluster) watchForManaging() {
 	})
 }
 
+// origins holds the maps that an operator's copies share.
+var origins = lru.New(1024)
+
 // trimCopy keeps only where a copied CSV comes from, since there is one for each operator in each namespace.
 func trimCopy(copied client.Object) {
-	const origin = operatorsv1.OperatorGroupNamespaceAnnotationKey
-	copied.SetLabels(map[string]string{naming.CopiedFrom: copied.GetLabels()[naming.CopiedFrom]})
-	copied.SetAnnotations(map[string]string{origin: copied.GetAnnotations()[origin]})
+	only := func(key string, all map[string]string) map[string]string {
+		shared, known := origins.Get([2]string{key, all[key]})
+		if !known {
+			shared = map[string]string{key: all[key]}
+			origins.Add([2]string{key, all[key]}, shared)
+		}
+		return shared.(map[string]string)
+	}
+	copied.SetLabels(only(naming.CopiedFrom, copied.GetLabels()))
+	copied.SetAnnotations(only(operatorsv1.OperatorGroupNamespaceAnnotationKey, copied.GetAnnotations()))
 }
 
 func isCertificate(object client.Object) bool {

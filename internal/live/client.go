@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -23,9 +23,9 @@ import (
 
 // Client lasts for one command, whose context it holds.
 type Client struct {
-	Ctx       context.Context
-	API       client.Client
-	Clientset kubernetes.Interface
+	Ctx  context.Context
+	API  client.Client
+	Core typedcorev1.CoreV1Interface
 	// Timeout bounds each Poll. With zero it looks once.
 	Timeout time.Duration
 }

@@ -108,13 +108,13 @@ func (c *Client) troubledPods(deployment *appsv1.Deployment) (troubled []explain
 			continue
 		}
 		// Events only add to what the pod's status says.
-		if events, err := c.Clientset.CoreV1().Events(pod.Namespace).List(c.Ctx, metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.uid=" + string(pod.UID)}); err == nil {
+		if events, err := c.Core.Events(pod.Namespace).List(c.Ctx, metav1.ListOptions{FieldSelector: "type=Warning,involvedObject.uid=" + string(pod.UID)}); err == nil {
 			pod.Warnings = events.Items
 		}
 		for _, container := range pod.Containers() {
 			if end, previous := explain.Crash(container); end != nil && end.Message == "" {
 				options := &corev1.PodLogOptions{Container: container.Name, Previous: previous, TailLines: new(int64(10)), LimitBytes: new(int64(16 << 10))}
-				text, err := c.Clientset.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(c.Ctx)
+				text, err := c.Core.Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(c.Ctx)
 				if pod.Logs[container.Name] = string(text); err != nil {
 					pod.Logs[container.Name] = "its log cannot be read: " + err.Error()
 				}
@@ -130,7 +130,7 @@ const PackagesPath = "/apis/packages.operators.coreos.com/v1"
 
 // Offers are the PackageManifests that a namespace sees, of the package with that name or with none of all, best catalog first.
 func (c *Client) Offers(namespace, name string) (offers []explain.Offer, _ error) {
-	request := c.Clientset.Discovery().RESTClient().Get().AbsPath(PackagesPath).Namespace(namespace).Resource("packagemanifests")
+	request := c.Core.RESTClient().Get().AbsPath(PackagesPath).Namespace(namespace).Resource("packagemanifests")
 	if name != "" {
 		request.Param("fieldSelector", fields.OneTermEqualSelector("metadata.name", name).String())
 	}

@@ -76,7 +76,7 @@ func (s *Swap) awaitServing() error {
 	}
 	// From the API server, through any network policy, as requests will come.
 	return s.awaitAnswer(func() error {
-		_, err := s.Clientset.CoreV1().Services(s.Namespace).ProxyGet("https", kube.OwnService, fmt.Sprint(packagesPort), live.PackagesPath, nil).DoRaw(s.Ctx)
+		_, err := s.Core.Services(s.Namespace).ProxyGet("https", kube.OwnService, fmt.Sprint(packagesPort), live.PackagesPath, nil).DoRaw(s.Ctx)
 		return err
 	})
 }
@@ -153,7 +153,7 @@ func (s *Swap) awaitPackages(fromDavit bool) error {
 		if s.leadsToDavit(service) != fromDavit || !helper.IsAPIServiceConditionTrue(service, registrationv1.Available) {
 			return fmt.Errorf("APIService %s is not available from its new server", service.Name)
 		}
-		return s.Clientset.Discovery().RESTClient().Get().AbsPath(live.PackagesPath, "namespaces", s.Namespace, "packagemanifests").Param("labelSelector", "davit.dev/none").Do(s.Ctx).Error()
+		return s.Core.RESTClient().Get().AbsPath(live.PackagesPath, "namespaces", s.Namespace, "packagemanifests").Param("labelSelector", "davit.dev/none").Do(s.Ctx).Error()
 	})
 }
 
