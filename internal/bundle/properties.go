@@ -10,7 +10,6 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/naming"
@@ -58,7 +57,7 @@ type API struct {
 
 // Key is the API's name in olm.providedAPIs.
 func (a API) Key() string {
-	return naming.APIKey(schema.GroupVersionKind{Group: a.Group, Version: a.Version, Kind: a.Kind})
+	return a.Kind + "." + a.Version + "." + a.Group
 }
 
 // PropertyList is the content of a CSV's operatorframework.io/properties annotation.
@@ -69,6 +68,14 @@ type PropertyList struct {
 // ProvidedAPIs lists the CRDs and APIServices that a CSV owns.
 func ProvidedAPIs(csv *v1alpha1.ClusterServiceVersion) []API {
 	return apis(csv.Spec.CustomResourceDefinitions.Owned, csv.Spec.APIServiceDefinitions.Owned)
+}
+
+// UsedCRDs names those that a CSV owns or requires.
+func UsedCRDs(csv *v1alpha1.ClusterServiceVersion) (names []string) {
+	for _, crd := range slices.Concat(csv.Spec.CustomResourceDefinitions.Owned, csv.Spec.CustomResourceDefinitions.Required) {
+		names = append(names, crd.Name)
+	}
+	return names
 }
 
 // CRDAPI is the API that a CRD description names.

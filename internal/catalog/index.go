@@ -88,19 +88,36 @@ func (p *Package) Channel(name string) *Channel {
 	return nil
 }
 
+// NewestFirst sorts a copy of the entries.
+func (c *Channel) NewestFirst() []*Entry {
+	return slices.SortedFunc(slices.Values(c.Entries), func(a, b *Entry) int {
+		return cmp.Or(b.Bundle.Version.Compare(a.Bundle.Version), cmp.Compare(b.Name, a.Name))
+	})
+}
+
 // Succeeds reports whether the entry is an upgrade from that CSV.
 func (e *Entry) Succeeds(name string, version semver.Version) bool {
-	if e.Name == name {
-		return false
+	return e.Edges()(name, version) != ""
+}
+
+// Edges returns a function that names the field by which the entry is an upgrade from a CSV, if any. It parses the skipRange once.
+func (e *Entry) Edges() func(name string, version semver.Version) string {
+	var inRange semver.Range
+	if e.SkipRange != "" {
+		inRange, _ = semver.ParseRange(e.SkipRange) // A malformed one, which only a server can send, skips nothing.
 	}
-	if e.Replaces == name || slices.Contains(e.Skips, name) {
-		return true
+	return func(name string, version semver.Version) string {
+		switch {
+		case e.Name == name:
+		case e.Replaces == name:
+			return "replaces"
+		case slices.Contains(e.Skips, name):
+			return "skips"
+		case inRange != nil && inRange(version):
+			return "skipRange"
+		}
+		return ""
 	}
-	if e.SkipRange == "" {
-		return false
-	}
-	inRange, err := semver.ParseRange(e.SkipRange)
-	return err == nil && inRange(version)
 }
 
 // Content reads the manifests of a bundle that has no image.

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"davit.dev/davit/internal/catalog"
-	"davit.dev/davit/internal/explain"
 )
 
 type channelGraph struct {
@@ -72,33 +71,22 @@ func graphCommand() *cobra.Command {
 }
 
 func nodesOf(channel *catalog.Channel) []graphNode {
-	// Entry.Succeeds would parse each range again for each version.
-	ranges := make([]semver.Range, len(channel.Order))
-	for i, entry := range channel.Order {
-		ranges[i], _ = semver.ParseRange(entry.SkipRange) // The only malformed one is the empty one.
+	var edges []func(string, semver.Version) string
+	for _, entry := range channel.Order {
+		edges = append(edges, entry.Edges())
 	}
 	node := func(entry *catalog.Entry) graphNode {
 		n := graphNode{Name: entry.Name, Version: entry.Bundle.Version.String(), Deprecated: entry.Bundle.Deprecated || entry.Bundle.Deprecation != ""}
 		for i, next := range channel.Order {
-			switch {
-			case next == entry, next.Bundle.Deprecated:
-				continue
-			case next.Replaces == entry.Name:
-				n.By = "replaces"
-			case slices.Contains(next.Skips, entry.Name):
-				n.By = "skips"
-			case ranges[i] != nil && ranges[i](entry.Bundle.Version):
-				n.By = "skipRange"
-			default:
-				continue
+			if by := edges[i](entry.Name, entry.Bundle.Version); by != "" && !next.Bundle.Deprecated {
+				n.Next, n.By = next.Name, by
+				break
 			}
-			n.Next = next.Name
-			break
 		}
 		return n
 	}
 	skipped := map[string][]graphNode{}
-	for _, entry := range explain.NewestFirst(channel.Entries) {
+	for _, entry := range channel.NewestFirst() {
 		if !slices.Contains(channel.Order, entry) {
 			n := node(entry)
 			n.Skipped = true

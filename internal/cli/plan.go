@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"davit.dev/davit/internal/bundle"
-	"davit.dev/davit/internal/lint"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/resolve"
 	"davit.dev/davit/internal/review"
@@ -36,7 +35,7 @@ func planCommand() *cobra.Command {
 	namespace := c.Flags().StringP("namespace", "n", "default", "the namespace to plan for")
 	kubeVersion := c.Flags().String("kube-version", "", "the version of Kubernetes to plan for (default: one that is new enough)")
 	return c.does(func(args []string) (err error) {
-		problem := resolve.Problem{Namespace: *namespace, KubeVersion: lint.Newest}
+		problem := resolve.Problem{Namespace: *namespace, KubeVersion: resolve.NewestKube}
 		if *kubeVersion != "" {
 			if problem.KubeVersion, err = semver.ParseTolerant(*kubeVersion); err != nil {
 				return exitf(exitUsage, "--kube-version %q is no version", *kubeVersion)

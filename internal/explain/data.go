@@ -8,6 +8,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/tenancy"
 )
 
@@ -45,7 +46,7 @@ func (c *Cluster) DataOf(o *Operator, crd string, resources []metav1.PartialObje
 	data, own, rivals := Data{CRD: crd, Names: []string{}}, sets.New(tenancy.MemberTargets(o.CSV)...), sets.New[string]()
 	rivalled := false
 	for i := range c.CSVs {
-		if csv := &c.CSVs[i]; !slices.Contains(o.CSVs(), csv) && slices.Contains(usedCRDs(csv), crd) {
+		if csv := &c.CSVs[i]; !slices.Contains(o.CSVs(), csv) && slices.Contains(bundle.UsedCRDs(csv), crd) {
 			if data.Shared = true; csv.OwnsCRD(crd) {
 				rivalled = true
 				rivals.Insert(tenancy.MemberTargets(csv)...)
@@ -64,14 +65,6 @@ func (c *Cluster) DataOf(o *Operator, crd string, resources []metav1.PartialObje
 		}
 	}
 	return data
-}
-
-// usedCRDs are those that a CSV owns or requires.
-func usedCRDs(csv *CSV) (names []string) {
-	for _, crd := range slices.Concat(csv.Spec.CustomResourceDefinitions.Owned, csv.Spec.CustomResourceDefinitions.Required) {
-		names = append(names, crd.Name)
-	}
-	return names
 }
 
 // Name is NAMESPACE/NAME, or the name of a cluster-scoped object.

@@ -134,7 +134,7 @@ func (a *ailments) parts(c *Cluster, parts []metav1.PartialObjectMetadata) {
 	owners, crds := sets.New[naming.Owner](), sets.New[string]()
 	for i := range c.CSVs {
 		owners.Insert(naming.CSVOwner(&c.CSVs[i]))
-		crds.Insert(usedCRDs(&c.CSVs[i])...)
+		crds.Insert(bundle.UsedCRDs(&c.CSVs[i])...)
 	}
 	for i := range parts {
 		switch part := &parts[i]; part.Kind {

@@ -57,7 +57,7 @@ func OfferOf(pkg *catalog.Package) Offer {
 			listed.Head.Annotations, listed.Head.Icon = csv.Annotations, nil
 		}
 		listed.Head.Version.Version = head.Bundle.Version
-		for _, entry := range NewestFirst(channel.Entries) {
+		for _, entry := range channel.NewestFirst() {
 			if !entry.Bundle.Deprecated {
 				listed.Entries = append(listed.Entries, Entry{entry.Name, entry.Bundle.Version})
 			}
@@ -65,13 +65,6 @@ func OfferOf(pkg *catalog.Package) Offer {
 		offer.Channels = append(offer.Channels, listed)
 	}
 	return offer
-}
-
-// NewestFirst sorts a copy of a channel's entries.
-func NewestFirst(entries []*catalog.Entry) []*catalog.Entry {
-	return slices.SortedFunc(slices.Values(entries), func(a, b *catalog.Entry) int {
-		return cmp.Or(b.Bundle.Version.Compare(a.Bundle.Version), cmp.Compare(b.Name, a.Name))
-	})
 }
 
 // Best is the offer of the named catalog or, with no name, the first.

@@ -13,6 +13,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/tenancy"
 )
@@ -63,12 +64,7 @@ var csvIndexes = cache.Indexers{
 	ByReplaced: index(func(csv *CSV) []string { return []string{csv.Namespace + "/" + csv.Spec.Replaces} }),
 	ByTarget:   index(func(csv *CSV) []string { return tenancy.MemberTargets(csv) }),
 	ByClaim:    index(func(csv *CSV) []string { return tenancy.Provided(csv).UnsortedList() }),
-	ByCRD: index(func(csv *CSV) (names []string) {
-		for _, crd := range slices.Concat(csv.Spec.CustomResourceDefinitions.Owned, csv.Spec.CustomResourceDefinitions.Required) {
-			names = append(names, crd.Name)
-		}
-		return names
-	}),
+	ByCRD:      index(bundle.UsedCRDs),
 	ByNativeGroup: index(func(csv *CSV) (groups []string) {
 		for _, api := range csv.Spec.NativeAPIs {
 			groups = append(groups, api.Group)

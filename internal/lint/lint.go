@@ -7,11 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math"
 	"runtime"
 	"slices"
 
-	"github.com/blang/semver/v4"
 	"k8s.io/client-go/util/workqueue"
 
 	"davit.dev/davit/internal/bundle"
@@ -128,9 +126,6 @@ func (l *linter) listedBundle(b *catalog.Bundle, at manifest.Place, malformed ma
 	}
 }
 
-// Newest is a version of Kubernetes that no bundle is too new for.
-var Newest = semver.Version{Major: math.MaxInt32}
-
 // heads checks what a newcomer to each channel would be shown and get.
 func (l *linter) heads(report *catalog.Report, pkg *catalog.Package) {
 	seen := map[*catalog.Bundle]bool{}
@@ -147,7 +142,7 @@ func (l *linter) heads(report *catalog.Report, pkg *catalog.Package) {
 			continue
 		}
 		want := resolve.Want{Name: pkg.Name, Package: pkg.Name, Channel: channel.Name, StartingCSV: head.Name}
-		result := resolve.Resolve(resolve.Problem{Catalogs: []*resolve.Catalog{{Index: report.Index}}, Wants: []resolve.Want{want}, KubeVersion: Newest})
+		result := resolve.Resolve(resolve.Problem{Catalogs: []*resolve.Catalog{{Index: report.Index}}, Wants: []resolve.Want{want}, KubeVersion: resolve.NewestKube})
 		if errors.As(result.Outcomes[pkg.Name].Err, new(resolve.Unsatisfiable)) {
 			l.warn(report.Places[head], "name", "bundle %q cannot be installed from this catalog alone; \"davit plan %s@%s\" says why", head.Name, pkg.Name, head.Version)
 		}

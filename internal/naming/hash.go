@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -39,11 +38,6 @@ func FNV(text string) string {
 	hash := fnv.New64a()
 	hash.Write([]byte(text))
 	return strconv.FormatUint(hash.Sum64(), 16)
-}
-
-// APIKey is an API's name in olm.providedAPIs.
-func APIKey(api schema.GroupVersionKind) string {
-	return api.Kind + "." + api.Version + "." + api.Group
 }
 
 // LabelValue fits an object's name into a label. Names that differ stay different.

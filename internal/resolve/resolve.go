@@ -4,6 +4,7 @@ package resolve
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -27,6 +28,9 @@ type Problem struct {
 	Shared      []Installed
 	KubeVersion semver.Version
 }
+
+// NewestKube is a version of Kubernetes that no bundle is too new for.
+var NewestKube = semver.Version{Major: math.MaxInt32}
 
 // Catalog is a visible catalog. Index is nil, and Err says why, while it has never been read.
 type Catalog struct {

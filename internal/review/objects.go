@@ -5,14 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	k8sjson "k8s.io/apimachinery/pkg/util/json"
-	k8syaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
@@ -25,54 +21,31 @@ import (
 
 // Planned gets the object of each step, from the bundle's image where the step only refers to it.
 func Planned(namespace string, status v1alpha1.InstallPlanStatus, pull func(image string) (*bundle.Bundle, error)) ([]*Object, error) {
+	steps := &plan.Reader{Namespace: namespace, Lookups: status.BundleLookups}
+	steps.Fetch = func(step *v1alpha1.Step, _ *plan.Reference) (*bundle.Bundle, error) {
+		if steps.Image(step) == "" {
+			return nil, fmt.Errorf("%s has no image, and its content is kept in Davit's own namespace", step.Resolving)
+		}
+		return pull(steps.Image(step))
+	}
 	var objects []*Object
-	rendered := map[string][]*Object{}
 	for _, step := range status.Plan {
 		if step == nil {
 			return nil, errors.New("a step is empty")
 		}
-		reference := plan.ReferenceIn(step)
-		if reference == nil {
-			object := stepReference(step)
-			document, err := k8syaml.ToJSON([]byte(step.Resource.Manifest))
-			if err := cmp.Or(err, k8sjson.Unmarshal(document, &object.Object)); err != nil {
-				return nil, fmt.Errorf("the manifest of %s: %w", Key(object), err)
-			}
-			objects = append(objects, object)
-			continue
+		object, err := steps.Object(step)
+		if err != nil {
+			return nil, err
 		}
-		if rendered[step.Resolving] == nil {
-			for _, lookup := range status.BundleLookups {
-				if lookup.Identifier == step.Resolving {
-					reference.Image = cmp.Or(reference.Image, lookup.Path) // OLM's plans pin nothing.
-				}
-			}
-			if reference.Image == "" {
-				return nil, fmt.Errorf("%s has no image, and its content is kept in Davit's own namespace", step.Resolving)
-			}
-			content, err := pull(reference.Image)
-			if err == nil {
-				rendered[step.Resolving], err = render.Bundle(content, render.Install{Namespace: namespace, Replaces: reference.Replaces, Properties: reference.Properties})
-			}
-			if err != nil {
-				return nil, err
-			}
-		}
-		key := Key(stepReference(step))
-		at := slices.IndexFunc(rendered[step.Resolving], func(object *Object) bool { return Key(object) == key })
-		if at < 0 {
-			return nil, fmt.Errorf("the image of %s holds no %s", step.Resolving, key)
-		}
-		objects = append(objects, rendered[step.Resolving][at])
+		objects = append(objects, object)
 	}
 	return objects, nil
 }
 
 // stepReference is an object with no more than the kind and the name of a step's.
 func stepReference(step *v1alpha1.Step) *Object {
-	resource := step.Resource
-	object := kube.Empty(schema.GroupVersionKind{Group: resource.Group, Version: resource.Version, Kind: strings.Replace(resource.Kind, plan.BundleSecretKind, "Secret", 1)})
-	object.SetName(resource.Name)
+	object := kube.Empty(plan.KindOf(step))
+	object.SetName(step.Resource.Name)
 	return object
 }
 

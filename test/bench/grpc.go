@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 	corev1 "k8s.io/api/core/v1"
@@ -57,7 +58,7 @@ func (b *bench) grpc(ctx context.Context, _ int) (measured, error) {
 	for i := range asked {
 		asked[i] = requests(release{b.packageName(i), versions / 2})
 	}
-	_, _, err = call(ctx, connection, "ListPackages", &api.ListPackageRequest{}) // Waits for the node to open the port.
+	_, _, err = call(ctx, connection, api.Registry_ListPackages_FullMethodName, &api.ListPackageRequest{}) // Waits for the node to open the port.
 	return func() (all timings, err error) {
 		methods := api.File_registry_proto.Services().ByName("Registry").Methods()
 		for i := range methods.Len() {
@@ -66,7 +67,7 @@ func (b *bench) grpc(ctx context.Context, _ int) (measured, error) {
 			var timing figures.Timing
 			timing, err = sample(method, func(i int) (err error) {
 				const stride = 151
-				replies, bytes, err = call(ctx, connection, method, asked[i*stride%len(asked)][method])
+				replies, bytes, err = call(ctx, connection, "/"+api.Registry_ServiceDesc.ServiceName+"/"+method, asked[i*stride%len(asked)][method])
 				return err
 			})
 			if err != nil {
@@ -74,13 +75,17 @@ func (b *bench) grpc(ctx context.Context, _ int) (measured, error) {
 			}
 			all = append(all, timing.Of(replies, bytes))
 		}
-		return all, nil
+		timing, err := sample(figures.RoundTrip, func(int) error {
+			_, _, err := call(ctx, connection, grpc_health_v1.Health_Check_FullMethodName, &grpc_health_v1.HealthCheckRequest{})
+			return err
+		})
+		return append(all, timing), err
 	}, err
 }
 
 // call reads a method's replies without decoding their fields. On the wire a unary method is a stream of one.
 func call(ctx context.Context, connection *grpc.ClientConn, method string, request proto.Message) (replies, bytes int, err error) {
-	stream, err := connection.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, "/"+api.Registry_ServiceDesc.ServiceName+"/"+method)
+	stream, err := connection.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, method)
 	if err == nil {
 		err = stream.SendMsg(request)
 	}

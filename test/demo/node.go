@@ -12,40 +12,14 @@ import (
 
 	"davit.dev/davit/test/controlplane"
 	"davit.dev/davit/test/harness"
+	"davit.dev/davit/test/kwok"
 )
-
-// stages make kwok report each node and pod as ready, and let deleted pods go.
-const stages = `
-kind: Stage
-apiVersion: kwok.x-k8s.io/v1alpha1
-metadata: {name: node-ready}
-spec:
-  resourceRef: {apiGroup: v1, kind: Node}
-  selector: {matchExpressions: [{key: .status.phase, operator: NotIn, values: [Running]}]}
-  next: {statusTemplate: "{phase: Running, conditions: [{type: Ready, status: 'True'}]}"}
----
-kind: Stage
-apiVersion: kwok.x-k8s.io/v1alpha1
-metadata: {name: pod-ready}
-spec:
-  resourceRef: {apiGroup: v1, kind: Pod}
-  selector: {matchExpressions: [{key: .status.phase, operator: In, values: [Pending]}]}
-  next: {statusTemplate: "{phase: Running, conditions: [{type: Ready, status: 'True'}]}"}
----
-kind: Stage
-apiVersion: kwok.x-k8s.io/v1alpha1
-metadata: {name: pod-delete}
-spec:
-  resourceRef: {apiGroup: v1, kind: Pod}
-  selector: {matchExpressions: [{key: .metadata.deletionTimestamp, operator: Exists}]}
-  next: {delete: true}
-`
 
 func startNodeAndDavit(ctx context.Context, plane *controlplane.ControlPlane) error {
 	node := &corev1.Node{ObjectMeta: harness.Named("kwok"), Status: corev1.NodeStatus{Allocatable: corev1.ResourceList{corev1.ResourcePods: resource.MustParse("100")}}}
 	config, davit := filepath.Join(plane.Dir, "kwok.yaml"), plane.Davit
 	return errors.Join(
-		os.WriteFile(config, []byte(stages), 0o600),
+		os.WriteFile(config, []byte(kwok.Stages), 0o600),
 		plane.Client.Create(ctx, node),
 		// No node controller runs to lift the taint that a new node gets.
 		plane.Client.Patch(ctx, node, client.RawPatch(client.Merge.Type(), []byte(`{"spec": {"taints": null}}`))),

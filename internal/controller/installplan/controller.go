@@ -182,17 +182,13 @@ type (
 	absent  struct{ error }
 )
 
-func invalid(format string, args ...any) error {
-	return lasting{fmt.Errorf("the InstallPlan contains invalid data: "+format, args...)}
-}
-
 // patience is how long someone else's plan is tried. Its author expects that of OLM, and then an end.
 const patience = time.Minute
 
 // givesUp reports whether an error fails the plan. One of Davit's fails at once if no retry can help, and else never.
 func (r *run) givesUp(err error) bool {
-	hopeless := errors.As(err, new(lasting)) || errors.As(err, new(crdcheck.Refusal)) || apierrors.IsInvalid(err) || apierrors.IsRequestEntityTooLargeError(err) ||
-		apierrors.IsBadRequest(err) && !strings.Contains(err.Error(), "admission webhook")
+	hopeless := errors.As(err, new(lasting)) || errors.As(err, new(plan.Invalid)) || errors.As(err, new(crdcheck.Refusal)) ||
+		apierrors.IsInvalid(err) || apierrors.IsRequestEntityTooLargeError(err) || apierrors.IsBadRequest(err) && !strings.Contains(err.Error(), "admission webhook")
 	if plan.Own(r.plan) || !hopeless && !errors.As(err, new(absent)) {
 		return hopeless
 	}

@@ -4,23 +4,18 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	k8sjson "k8s.io/apimachinery/pkg/util/json"
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/content"
 	"davit.dev/davit/internal/kube"
-	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/record"
-	"davit.dev/davit/internal/render"
 )
 
 // item is a step with its object.
@@ -40,24 +35,25 @@ func (it *item) kind() string { return it.step.Resource.Kind }
 
 // load finds the object of each step.
 func (r *run) load(ctx context.Context) error {
-	rendered := map[string][]*unstructured.Unstructured{}
+	steps := &plan.Reader{Namespace: r.plan.Namespace, Lookups: r.plan.Status.BundleLookups}
+	steps.Fetch = func(step *v1alpha1.Step, reference *plan.Reference) (*bundle.Bundle, error) {
+		return r.fetch(ctx, steps.Image(step), reference)
+	}
 	csvs := map[string]*kube.CSV{}
 	for i, step := range r.plan.Status.Plan {
 		if step == nil {
-			return invalid("step %d is empty", i)
+			return plan.Invalidf("step %d is empty", i)
 		}
-		it := &item{index: i, step: step}
+		it := &item{index: i, step: step, image: steps.Image(step)}
 		r.items = append(r.items, it)
 		var err error
 		if !plan.Installable.Has(it.kind()) {
 			step.Status = v1alpha1.StepStatusUnsupportedResource
-			return invalid("a bundle cannot install %s %s", it.kind(), step.Resource.Name)
+			return plan.Invalidf("a bundle cannot install %s %s", it.kind(), step.Resource.Name)
 		} else if it.kind() == "Secret" {
 			err = r.fromGlobalSecret(ctx, it)
-		} else if reference := plan.ReferenceIn(step); reference != nil {
-			err = r.fromBundle(ctx, it, reference, rendered)
 		} else {
-			err = it.fromManifest()
+			it.object, err = steps.Object(step)
 		}
 		if err != nil {
 			return err
@@ -65,7 +61,7 @@ func (r *run) load(ctx context.Context) error {
 		if it.kind() == naming.CSVKind {
 			csvs[step.Resolving] = &kube.CSV{}
 			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(it.object.Object, csvs[step.Resolving]); err != nil {
-				return invalid("%s: %w", step.Resource.Name, err)
+				return plan.Invalidf("%s: %w", step.Resource.Name, err)
 			}
 			csvs[step.Resolving].Namespace = r.plan.Namespace
 			if err := r.rivalOwner(csvs[step.Resolving]); err != nil {
@@ -94,55 +90,6 @@ func (r *run) rivalOwner(csv *kube.CSV) error {
 			}
 		}
 	}
-	return nil
-}
-
-func (it *item) fromManifest() error {
-	resource := it.step.Resource
-	it.object = &unstructured.Unstructured{}
-	documents, err := manifest.All(strings.NewReader(resource.Manifest))
-	if err == nil && len(documents) == 1 {
-		err = k8sjson.Unmarshal(documents[0], &it.object.Object)
-	}
-	if err != nil || len(documents) != 1 {
-		return invalid("the manifest of %s %s is not one object", resource.Kind, resource.Name)
-	}
-	if it.object.GetAPIVersion() == "" {
-		it.object.SetAPIVersion(schema.GroupVersion{Group: resource.Group, Version: resource.Version}.String())
-	}
-	if version := it.object.GetAPIVersion(); resource.Kind == bundle.CRDKind && !strings.Contains(version, "/") {
-		it.object.SetAPIVersion(kube.CRDKind.Group + "/" + version)
-	}
-	// The step's kind is the one that was checked.
-	it.object.SetKind(strings.Replace(resource.Kind, plan.BundleSecretKind, "Secret", 1))
-	return nil
-}
-
-func (r *run) fromBundle(ctx context.Context, it *item, reference *plan.Reference, rendered map[string][]*unstructured.Unstructured) error {
-	resolving := it.step.Resolving
-	it.image = reference.Image
-	for _, lookup := range r.plan.Status.BundleLookups {
-		if it.image == "" && lookup.Identifier == resolving {
-			it.image = lookup.Path // OLM's plans pin nothing.
-		}
-	}
-	if rendered[resolving] == nil {
-		fetched, err := r.fetch(ctx, it.image, reference)
-		if err != nil {
-			return err
-		}
-		install := render.Install{Namespace: r.plan.Namespace, Replaces: reference.Replaces, Properties: reference.Properties}
-		if rendered[resolving], err = render.Bundle(fetched, install); err != nil {
-			return lasting{err}
-		}
-	}
-	at := slices.IndexFunc(rendered[resolving], func(object *unstructured.Unstructured) bool {
-		return plan.StepKind(object) == it.kind() && object.GetName() == it.step.Resource.Name
-	})
-	if at < 0 {
-		return invalid("%s holds no %s %s", it.image, it.kind(), it.step.Resource.Name)
-	}
-	it.object = rendered[resolving][at].DeepCopy()
 	return nil
 }
 

@@ -2,7 +2,6 @@ package packagemanifest
 
 import (
 	"bytes"
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -112,11 +111,8 @@ func summarise(pkg *catalog.Package) []byte {
 }
 
 func entries(c *catalog.Channel) []entry {
-	sorted := slices.SortedFunc(slices.Values(c.Entries), func(a, b *catalog.Entry) int {
-		return cmp.Or(b.Bundle.Version.Compare(a.Bundle.Version), cmp.Compare(b.Name, a.Name))
-	})
 	var listed []entry
-	for _, e := range sorted {
+	for _, e := range c.NewestFirst() {
 		if !e.Bundle.Deprecated {
 			listed = append(listed, entry{Name: e.Name, Version: e.Bundle.Version.String(), Deprecation: deprecated(e.Bundle.Deprecation)})
 		}

@@ -117,7 +117,11 @@ func compare(olm, davit figures.Run) (rows []row, err error) {
 	all := slices.Clone(measures)
 	if calls := davit.Last("grpc"); calls != nil {
 		for _, method := range calls.Timings {
-			all = append(all, measure{"gRPC `" + method.Name + "`", "grpc", timing(method.Name), times(2), ""})
+			if method.Name == figures.RoundTrip {
+				all = append(all, measure{"gRPC's round trip alone: a health check", "grpc", timing(method.Name), target{}, ""})
+			} else {
+				all = append(all, measure{"gRPC `" + method.Name + "`", "grpc", timing(method.Name), times(2), ""})
+			}
 		}
 	}
 	for _, measure := range all {

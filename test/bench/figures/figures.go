@@ -12,6 +12,9 @@ import (
 	"time"
 )
 
+// RoundTrip names the timing of a gRPC call that does no work, which no method can beat.
+const RoundTrip = "Check"
+
 // Run is the results of workloads, in the order in which they ran.
 type Run []Result
 
