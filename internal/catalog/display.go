@@ -55,14 +55,16 @@ func (p *Package) load(piece blob, targets ...any) error {
 	return nil
 }
 
-// Summary returns what summarise makes of the package. It is made once and kept on disk with the index.
-func (p *Package) Summary(summarise func(*Package) []byte) (data []byte, err error) {
+// Summary returns what summarise makes of the package, which is made once. Its head is held in memory, and its body on disk.
+func (p *Package) Summary(summarise func(*Package) (head any, body []byte)) (head any, body func() ([]byte, error), err error) {
 	p.summary.Lock()
 	defer p.summary.Unlock()
-	if p.summary.length > 0 {
-		return p.spool.read(p.summary.blob)
+	if p.summary.head == nil {
+		head, data := summarise(p)
+		if p.summary.body, err = p.spool.write(data); err != nil {
+			return nil, nil, err
+		}
+		p.summary.head = head
 	}
-	data = summarise(p)
-	p.summary.blob, err = p.spool.write(data)
-	return data, err
+	return p.summary.head, func() ([]byte, error) { return p.spool.read(p.summary.body) }, nil
 }

@@ -36,7 +36,8 @@ type Package struct {
 	about   blob
 	summary struct {
 		sync.Mutex
-		blob
+		head any
+		body blob
 	}
 }
 

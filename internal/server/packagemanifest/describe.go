@@ -1,12 +1,9 @@
 package packagemanifest
 
 import (
-	"bytes"
-	"maps"
 	"slices"
 	"strings"
 
-	fastjson "github.com/go-json-experiment/json"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -15,7 +12,7 @@ import (
 	"davit.dev/davit/internal/naming"
 )
 
-// summary and the channels are the part of a manifest that depends on the catalog's content alone. Each is kept as a line of JSON.
+// summary and the channels are the part of a manifest that depends on the catalog's content alone.
 type summary struct {
 	Labels         map[string]string
 	Provider       link
@@ -59,22 +56,15 @@ func manifestOf(source *v1alpha1.CatalogSource, pkg *catalog.Package) (*PackageM
 	if pkg == nil || pkg.Err != nil {
 		return nil, nil
 	}
-	encoded, err := pkg.Summary(summarise)
-	if err != nil {
-		return nil, err
-	}
-	var s summary
-	encoded, channels, _ := bytes.Cut(encoded, []byte("\n"))
-	if err := fastjson.Unmarshal(encoded, &s); err != nil || s.DefaultChannel == "" {
+	head, channels, err := pkg.Summary(summarise)
+	s, _ := head.(summary)
+	if s.DefaultChannel == "" {
 		return nil, err
 	}
 	labels := naming.Merge(source.Labels,
 		map[string]string{"catalog": source.Name, "catalog-namespace": source.Namespace, "provider": s.Provider.Name, "provider-url": s.Provider.URL}, s.Labels)
-	for prefix, assumed := range map[string]string{"operatorframework.io/os": ".linux", "operatorframework.io/arch": ".amd64"} {
-		if !slices.ContainsFunc(slices.Collect(maps.Keys(labels)), func(key string) bool { return strings.HasPrefix(key, prefix) }) {
-			labels[prefix+assumed] = "supported"
-		}
-	}
+	assume(labels, "operatorframework.io/os", "operatorframework.io/os.linux")
+	assume(labels, "operatorframework.io/arch", "operatorframework.io/arch.amd64")
 	return &PackageManifest{
 		pkg:        pkg,
 		ObjectMeta: metav1.ObjectMeta{Name: pkg.Name, Namespace: source.Namespace, Labels: labels, CreationTimestamp: source.CreationTimestamp},
@@ -86,6 +76,16 @@ func manifestOf(source *v1alpha1.CatalogSource, pkg *catalog.Package) (*PackageM
 	}, nil
 }
 
+// assume adds a label unless there is one of its family.
+func assume(labels map[string]string, family, usual string) {
+	for key := range labels {
+		if strings.HasPrefix(key, family) {
+			return
+		}
+	}
+	labels[usual] = "supported"
+}
+
 func deprecated(message string) *deprecation {
 	if message == "" {
 		return nil
@@ -93,7 +93,7 @@ func deprecated(message string) *deprecation {
 	return &deprecation{Message: message}
 }
 
-func summarise(pkg *catalog.Package) []byte {
+func summarise(pkg *catalog.Package) (any, []byte) {
 	var s summary
 	var channels []channel
 	for _, c := range pkg.Channels {
@@ -107,7 +107,7 @@ func summarise(pkg *catalog.Package) []byte {
 			s.DefaultChannel, s.Labels, s.Provider = c.Name, csv.Labels, link(csv.Spec.Provider)
 		}
 	}
-	return slices.Concat(naming.JSON(s), []byte("\n"), naming.JSON(channels))
+	return s, naming.JSON(channels)
 }
 
 func entries(c *catalog.Channel) []entry {

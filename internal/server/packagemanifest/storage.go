@@ -3,6 +3,7 @@ package packagemanifest
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta/table"
@@ -75,6 +76,7 @@ func (s storage) find(namespace, name string, selector labels.Selector) ([]Packa
 		if name != "" {
 			packages = []*catalog.Package{index.Package(name)}
 		}
+		found = slices.Grow(found, len(packages))
 		for _, pkg := range packages {
 			manifest, err := manifestOf(source, pkg)
 			if err != nil {

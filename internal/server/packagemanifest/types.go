@@ -2,8 +2,6 @@
 package packagemanifest
 
 import (
-	"encoding/json"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -34,9 +32,13 @@ type Status struct {
 	PackageName              string       `json:"packageName"`
 	Deprecation              *deprecation `json:"deprecation,omitempty"`
 	DefaultChannel           string       `json:"defaultChannel"`
-	// Channels is encoded once for each version of a catalog, and never changed.
-	Channels json.RawMessage `json:"channels"`
+	Channels                 stored       `json:"channels"`
 }
+
+// stored is JSON that is encoded once for each version of a catalog, and read from disk only for an answer that shows it.
+type stored func() ([]byte, error)
+
+func (s stored) MarshalJSON() ([]byte, error) { return s() }
 
 type link struct {
 	Name string `json:"name,omitempty"`

@@ -189,7 +189,10 @@ func edges(entry *catalog.Entry) []string {
 
 func (s service) GetChannelEntriesThatReplace(request *api.GetAllReplacementsRequest, stream grpc.ServerStreamingServer[api.ChannelEntry]) error {
 	return s.rows(stream, all, func(entry *catalog.Entry) (rows []string) {
-		for _, name := range edges(entry) {
+		if entry.Replaces == request.CsvName {
+			return []string{entry.Replaces}
+		}
+		for _, name := range entry.Skips {
 			if name == request.CsvName {
 				rows = append(rows, entry.Replaces)
 			}
