@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/go-logr/logr"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 	"golang.org/x/sync/errgroup"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -75,6 +76,9 @@ func Run(ctx context.Context, options Options) error {
 	m := metrics.New(cluster)
 	runtimemetrics.Registry.MustRegister(m)
 	defer runtimemetrics.Registry.Unregister(m)
+	// These fail only where the process has them already.
+	_ = runtimemetrics.Registry.Register(collectors.NewGoCollector())
+	_ = runtimemetrics.Registry.Register(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	puller := image.NewPuller(options.Registries, &image.Cache{Dir: options.CacheDir, MaxBytes: options.CacheMiB << 20})
 	library := content.NewLibrary(cluster, content.Routes{Puller: puller, Helper: options.Image, NodeOnly: options.NodeRouteOnly}, m, options.GlobalCatalogNamespace)
 	election := leadership.New(cluster)
