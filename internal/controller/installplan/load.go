@@ -47,12 +47,13 @@ func (r *run) load(ctx context.Context) error {
 		it := &item{index: i, step: step, image: steps.Image(step)}
 		r.items = append(r.items, it)
 		var err error
-		if !plan.Installable.Has(it.kind()) {
+		switch {
+		case !plan.Installable.Has(it.kind()):
 			step.Status = v1alpha1.StepStatusUnsupportedResource
 			return plan.Invalidf("a bundle cannot install %s %s", it.kind(), step.Resource.Name)
-		} else if it.kind() == "Secret" {
+		case it.kind() == "Secret":
 			err = r.fromGlobalSecret(ctx, it)
-		} else {
+		default:
 			it.object, err = steps.Object(step)
 		}
 		if err != nil {

@@ -73,9 +73,9 @@ func (s *Server) handler() (http.Handler, error) {
 	codecs := codecFactory{serializer.NewCodecFactory(scheme)}
 	api := endpoints.APIGroupVersion{
 		Root: "/apis", GroupVersion: GroupVersion, Storage: map[string]rest.Storage{resource: s.storage, resource + "/icon": icons{s.storage}},
-		Serializer: codecs, ParameterCodec: metav1.ParameterCodec, Typer: scheme, Creater: scheme, Convertor: scheme, UnsafeConvertor: scheme,
-		TypeConverter:         managedfields.NewDeducedTypeConverter(),
-		ConvertabilityChecker: scheme, Defaulter: scheme, Namer: meta.NewAccessor(), EquivalentResourceRegistry: runtime.NewEquivalentResourceRegistry(),
+		Serializer: codecs, ParameterCodec: metav1.ParameterCodec, Namer: meta.NewAccessor(),
+		Typer: scheme, Creater: scheme, Convertor: scheme, UnsafeConvertor: scheme, ConvertabilityChecker: scheme, Defaulter: scheme, //nolint:misspell // The library's.
+		TypeConverter: managedfields.NewDeducedTypeConverter(), EquivalentResourceRegistry: runtime.NewEquivalentResourceRegistry(),
 	}
 	routes := restful.NewContainer()
 	_, _, installErr := api.InstallREST(routes)
