@@ -55,10 +55,11 @@ func apiPath(kind schema.GroupVersionKind) string {
 }
 
 func (c *Cluster) await(ctx context.Context, written client.Object, deleted bool) {
+	if Rehearsing(ctx) {
+		return
+	}
 	for _, store := range c.stores[c.KindOf(written).GroupKind()] {
-		if !Rehearsing(ctx) {
-			store.await(ctx, written, deleted)
-		}
+		store.await(ctx, written, deleted)
 	}
 }
 

@@ -16,7 +16,7 @@ const (
 	burstBytes   = 16 << 20
 )
 
-// releaseAtRest gives the system back the room that a burst needed. Go would keep twice the live heap for the next one.
+// releaseAtRest gives the system back the room that a burst needed. Go would keep it for the next one.
 func releaseAtRest(ctx context.Context) {
 	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
 	var previous, released uint64

@@ -36,9 +36,11 @@ func (c *controller) watchForPlans() {
 		}
 	})
 	access.OnChange(c.Cluster, func(account kube.Key) {
-		wake(slices.DeleteFunc(c.Plans.In(account.Namespace), func(p *v1alpha1.InstallPlan) bool {
-			return plan.Own(p) && !c.InstallsAs(account)
-		}))
+		plans := c.Plans.In(account.Namespace)
+		if !c.InstallsAs(account) {
+			plans = slices.DeleteFunc(plans, plan.Own) // Only someone else's plan can name an account of its own.
+		}
+		wake(plans)
 	})
 	c.CRDs.OnEach(func(crd *kube.Metadata) {
 		_, group, _ := strings.Cut(crd.Name, ".")
