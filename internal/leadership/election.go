@@ -10,7 +10,9 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/util/retry"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/kube"
@@ -51,57 +53,96 @@ func New(cluster *kube.Cluster) *Election {
 }
 
 // Start takes part until the context ends, and then gives the lease up.
+// It watches the lease. An elector alone would poll it: often, which costs at rest, or seldom, which delays a handover.
 func (e *Election) Start(ctx context.Context) error {
 	e.update(func() { e.life = ctx })
-	for e.awaitVacancy(ctx) {
-		if err := e.stand(ctx); err != nil {
+	defer e.resign(context.WithoutCancel(ctx))
+	for ctx.Err() == nil {
+		if lease := e.lease(); holder(lease) != "" && holder(lease) != e.identity {
+			e.follow(ctx, lease)
+		} else if err := e.stand(ctx, lease); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// awaitVacancy watches the lease. An elector would poll it: often, which costs at rest, or seldom, which delays a handover.
-func (e *Election) awaitVacancy(ctx context.Context) bool {
-	for ctx.Err() == nil {
-		lease := e.Leases.Get(e.Namespace, kube.LeaseName)
-		if lease == nil || lease.Spec.HolderIdentity == nil || *lease.Spec.HolderIdentity == "" || *lease.Spec.HolderIdentity == e.identity {
-			return true
-		}
+func (e *Election) lease() *coordinationv1.Lease { return e.Leases.Get(e.Namespace, kube.LeaseName) }
+
+func holder(lease *coordinationv1.Lease) string {
+	if lease == nil {
+		return ""
+	}
+	return ptr.Deref(lease.Spec.HolderIdentity, "")
+}
+
+// after returns the lease once it has changed, or the context has ended.
+func (e *Election) after(ctx context.Context, known *coordinationv1.Lease) *coordinationv1.Lease {
+	for e.lease() == known && ctx.Err() == nil {
 		select {
 		case <-ctx.Done():
 		case <-e.leaseChanged:
-		case <-time.After(leaseDuration):
-			// An elector would wait as long again. The write fails if the holder has renewed unseen.
-			_, _ = kube.Change(ctx, e.Cluster, lease, func(lease *coordinationv1.Lease) { lease.Spec.HolderIdentity = nil })
 		}
 	}
-	return false
+	return e.lease()
 }
 
-// stand returns when this replica has lost the election, or the lead.
-func (e *Election) stand(ctx context.Context) error {
-	ctx, withdraw := context.WithCancel(ctx)
-	defer withdraw()
+// follow waits for another's lease to change, and clears it if it runs out. An elector would wait as long again.
+func (e *Election) follow(ctx context.Context, lease *coordinationv1.Lease) {
+	valid, cancel := context.WithTimeout(ctx, leaseDuration)
+	defer cancel()
+	if e.after(valid, lease) == lease {
+		// The write fails if the holder has renewed unseen.
+		_, _ = kube.Change(ctx, e.Cluster, lease, func(lease *coordinationv1.Lease) { lease.Spec.HolderIdentity = nil })
+	}
+}
+
+// stand tries for the lease and keeps it. It returns when renewing has failed, or the lease has changed in any way but to this replica.
+func (e *Election) stand(ctx context.Context, lease *coordinationv1.Lease) error {
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Name: kube.LeaseName, Lock: e.Lock(e.identity), ReleaseOnCancel: true,
-		LeaseDuration: leaseDuration, RenewDeadline: giveUpAfter, RetryPeriod: renewEvery,
+		Name: kube.LeaseName, Lock: e.Lock(e.identity), LeaseDuration: leaseDuration, RenewDeadline: giveUpAfter, RetryPeriod: renewEvery,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(term context.Context) {
-				e.update(func() { e.Leading.Set(e.life, term.Err() == nil) })
+				e.update(func() {
+					if term.Err() == nil {
+						e.Leading.Set(e.life, true)
+					}
+				})
 			},
 			OnStoppedLeading: func() { e.update(func() { e.Leading.Set(e.life, false) }) },
-			OnNewLeader: func(identity string) {
-				if identity != "" && identity != e.identity {
-					withdraw()
-				}
-			},
 		},
 	})
-	if err == nil {
-		elector.Run(klog.NewContext(ctx, klog.Background()))
+	if err != nil {
+		return err
 	}
-	return err
+	ctx, withdraw := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() {
+		defer withdraw()
+		elector.Run(klog.NewContext(ctx, klog.Background()))
+	})
+	for lease = e.after(ctx, lease); ctx.Err() == nil && holder(lease) == e.identity; {
+		lease = e.after(ctx, lease)
+	}
+	withdraw()
+	running.Wait()
+	return nil
+}
+
+// resign frees the lease if it is this replica's. The elector's own release would free a successor's too, and comes before the controllers stop.
+func (e *Election) resign(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, giveUpAfter)
+	defer cancel()
+	lock := e.Lock(e.identity)
+	// A renewal that was cancelled may still arrive. If this fails, the lease runs out.
+	_ = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		record, _, err := lock.Get(ctx)
+		if err != nil || record.HolderIdentity != e.identity {
+			return err
+		}
+		record.HolderIdentity = ""
+		return lock.Update(ctx, *record)
+	})
 }
 
 // update makes a change, and then lets the controllers run or stops them.

@@ -40,8 +40,10 @@ func TestARollingUpdateOfDavitBreaksNoRequestAndPassesTheLeadOn(test *testing.T)
 	sent, failures := stop()
 	t.Expect(failures).To(BeEmpty(), "of %d", sent)
 
-	lease := Get(t, &coordinationv1.Lease{ObjectMeta: t.In("olm").Meta(kube.LeaseName)})
+	// Nothing orders the last old pod's going and a new one's taking the lease.
+	lease := &coordinationv1.Lease{ObjectMeta: t.In("olm").Meta(kube.LeaseName)}
+	t.Until(lease, func(g Gomega) { g.Expect(lease.Spec.HolderIdentity).To(HaveValue(Not(BeEmpty()))) })
 	leader, _, _ := strings.Cut(*lease.Spec.HolderIdentity, "_")
-	t.Expect(t.Exists(&corev1.Pod{ObjectMeta: t.In("olm").Meta(leader)})).To(BeTrue())
+	t.Expect(t.Exists(&corev1.Pod{ObjectMeta: t.In("olm").Meta(leader)})).To(BeTrue(), "an old pod kept the lease")
 	t.Ready(t.Subscribe(t.NS), settings.Running, "")
 }
