@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/explain"
@@ -59,7 +60,8 @@ func (c *command) connect() error {
 	var faults [3]error
 	c.namespace, _, faults[0] = loader.Namespace()
 	c.cluster.Core, faults[1] = typedcorev1.NewForConfig(config)
-	c.cluster.API, faults[2] = client.New(config, client.Options{Scheme: kube.Scheme, FieldOwner: "davit-cli"})
+	// Without a logger, the library prints a stack trace once the program is 30 s old.
+	c.cluster.API, faults[2] = client.New(config, client.Options{Scheme: kube.Scheme, FieldOwner: "davit-cli", Log: klog.Background()})
 	return cmp.Or(faults[:]...)
 }
 
