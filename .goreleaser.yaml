@@ -15,6 +15,7 @@ builds:
     main: ./cmd/davit
     # "davit version" prints the tag that Go finds.
     flags: [-trimpath, -buildvcs=true]
+    tags: [grpcnotrace]
     ldflags: ["-s -w -X davit.dev/davit/deploy.DefaultImage={{ .Env.IMAGE_REPOSITORY }}:{{ .Version }}"]
     goos: [linux, darwin, windows]
     goarch: [amd64, arm64]

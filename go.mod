@@ -3,6 +3,7 @@ module davit.dev/davit
 go 1.26.7
 
 require (
+	github.com/DataDog/datadog-agent/pkg/template v0.87.0
 	github.com/KimMachineGun/automemlimit v1.0.2
 	github.com/Masterminds/semver/v3 v3.4.0
 	github.com/blang/semver/v4 v4.0.0

@@ -66,7 +66,11 @@ func (c *Cluster) await(ctx context.Context, written client.Object, deleted bool
 // carrying gives a request an object as its body.
 func (c *Cluster) carrying(request *rest.Request, object client.Object) *rest.Request {
 	object.GetObjectKind().SetGroupVersionKind(c.KindOf(object))
-	return request.SetHeader("Content-Type", runtime.ContentTypeJSON).Body(naming.JSON(object))
+	return withJSON(request, object)
+}
+
+func withJSON(request *rest.Request, body any) *rest.Request {
+	return request.SetHeader("Content-Type", runtime.ContentTypeJSON).Body(naming.JSON(body))
 }
 
 // Create posts an object, and fills in its identity and version.
@@ -156,14 +160,10 @@ func (c *Cluster) SetLabels(ctx context.Context, object client.Object, add map[s
 // SetStatus replaces an object's status, and returns its new metadata. Callers compare first.
 // It fails with a conflict if the object is no longer as it was read.
 func (c *Cluster) SetStatus(ctx context.Context, object client.Object, status any) (*Metadata, error) {
-	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(object)
-	if err != nil {
-		return nil, err
-	}
+	// The API server ignores all but the status, yet releases such as 1.34 take the labels that are left out from their field managers.
 	target := c.Reference(object)
-	fields["apiVersion"], fields["kind"], fields["status"] = target.APIVersion, target.Kind, status
-	request := c.writer.Put().Name(target.Name).SubResource("status").SetHeader("Content-Type", runtime.ContentTypeJSON)
-	return target, c.send(ctx, request.Body(naming.JSON(fields)), target)
+	body := map[string]any{"apiVersion": target.APIVersion, "kind": target.Kind, "metadata": object.(metav1.ObjectMetaAccessor).GetObjectMeta(), "status": status}
+	return target, c.send(ctx, withJSON(c.writer.Put().Name(target.Name).SubResource("status"), body), target)
 }
 
 // Same reports whether two values would be stored alike.
