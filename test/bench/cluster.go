@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,9 +9,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
+	watchtools "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/kube"
@@ -102,7 +109,22 @@ func (g goal[T]) time(ctx context.Context, cluster client.WithWatch, start func(
 	if len(g.keys) == 1 {
 		filter = append(filter, client.InNamespace(g.keys[0].Namespace))
 	}
-	changes, err := cluster.Watch(ctx, g.list, filter...)
+	see := func(item runtime.Object) error {
+		if object, ok := item.(T); ok && g.reached(object) {
+			missing.Delete(client.ObjectKeyFromObject(object))
+		}
+		return nil
+	}
+	existing := g.list.DeepCopyObject().(client.ObjectList)
+	if err := errors.Join(cluster.List(ctx, existing, filter...), meta.EachListItem(existing, see)); err != nil {
+		return 0, err
+	}
+	// A busy API server ends watches that fall behind. To begin again with all that exists would keep it busy.
+	changes, err := watchtools.NewRetryWatcherWithContext(ctx, existing.GetResourceVersion(), &cache.ListWatch{
+		WatchFuncWithContext: func(ctx context.Context, from metav1.ListOptions) (watch.Interface, error) {
+			return cluster.Watch(ctx, g.list, append(filter, &client.ListOptions{Raw: &from})...)
+		},
+	})
 	if err != nil {
 		return 0, err
 	}
@@ -115,16 +137,17 @@ func (g goal[T]) time(ctx context.Context, cluster client.WithWatch, start func(
 		}
 		return err
 	})
-	// A busy API server ends watches that fall behind. A new one begins with all that exists.
-	for ; err == nil; changes, err = cluster.Watch(ctx, g.list, filter...) {
-		for change := range changes.ResultChan() {
-			if object, ok := change.Object.(T); ok && change.Type != watch.Deleted && g.reached(object) && missing.Delete(client.ObjectKeyFromObject(object)).Len() == 0 {
-				taken := time.Since(began)
-				changes.Stop()
-				return taken, starting.Wait()
-			}
+	for missing.Len() > 0 {
+		switch change, open := <-changes.ResultChan(); {
+		case change.Type == watch.Error:
+			cancel(apierrors.FromObject(change.Object))
+		case !open:
+			example, _ := missing.Clone().PopAny()
+			return 0, fmt.Errorf("waiting for %d of %d objects, such as %s: %w", missing.Len(), len(g.keys), example, cmp.Or(starting.Wait(), context.Cause(ctx)))
+		case change.Type != watch.Deleted:
+			_ = see(change.Object)
 		}
 	}
-	example, _ := missing.Clone().PopAny()
-	return 0, fmt.Errorf("waiting for %d of %d objects, such as %s: %w", missing.Len(), len(g.keys), example, errors.Join(err, starting.Wait()))
+	taken := time.Since(began)
+	return taken, starting.Wait()
 }
