@@ -136,7 +136,7 @@ func TestTheResolverAgreesWithBruteForce(t *testing.T) {
 	})
 }
 
-func TestAMalformedOrCostlyConstraintFailsItsSubscription(t *testing.T) {
+func TestAMalformedOrCostlyConstraintFailsItsSubscriptionAlone(t *testing.T) {
 	nested := "true"
 	for i := range 30 {
 		nested = fmt.Sprintf("properties.all(p%d,%s)", i, nested)
@@ -144,8 +144,8 @@ func TestAMalformedOrCostlyConstraintFailsItsSubscription(t *testing.T) {
 	for cause, constraint := range map[string]string{
 		"a2 has a malformed olm.constraint": `{"failureMessage":"empty"}`, "over the cost limit": `{"cel":{"rule":"` + nested + `"}}`,
 	} {
-		result := Resolve(problem("a", nil, source("main", 0, "a1", "a2 "+constraint)))
-		NewWithT(t).Expect(summary(result)).To(And(HavePrefix("a: "), ContainSubstring(cause)))
+		result := Resolve(problem("ab", nil, source("main", 0, "a1", "a2 "+constraint, "b1")))
+		NewWithT(t).Expect(summary(result)).To(And(MatchRegexp("^b1.+a: "), ContainSubstring(cause)))
 	}
 }
 

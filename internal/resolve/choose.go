@@ -22,16 +22,25 @@ func (s *solution) add(n *node) {
 	}
 }
 
-// choose admits the Wants one by one, then takes the best candidate at each turn that still leaves a solution.
-// Only what a turn takes is in the result, so nothing unneeded is.
-func (f *formula) choose() *solution {
+// solve admits the Wants that can be met, and chooses for them.
+func (f *formula) solve() *solution {
 	rules := f.admit()
+	// The first choices nearly always fit together, which one test shows.
+	if best := f.choose(rules, func(...[]z.Lit) bool { return true }); f.satisfiable(rules, f.literalsOf(best.nodes)) {
+		return best
+	}
+	return f.choose(rules, f.satisfiable)
+}
+
+// choose takes the best candidate at each turn that still leaves a solution.
+// Only what a turn takes is in the result, so nothing unneeded is.
+func (f *formula) choose(rules []z.Lit, satisfiable func(...[]z.Lit) bool) *solution {
 	chosen := &solution{has: map[*node]bool{}, meets: map[*need]*node{}}
 	var taken []z.Lit
 	take := func(candidates []*node) *node {
 		for i, n := range candidates {
 			// The rules are satisfiable, so the last candidate needs no test.
-			if i == len(candidates)-1 || f.satisfiable(rules, taken, []z.Lit{f.literal(n)}) {
+			if i == len(candidates)-1 || satisfiable(rules, taken, []z.Lit{f.literal(n)}) {
 				taken = append(taken, f.literal(n))
 				chosen.add(n)
 				return n
@@ -75,30 +84,44 @@ func (f *formula) choose() *solution {
 
 // admit returns the rules with the demands of every Want that can be met, and fails the others.
 func (f *formula) admit() []z.Lit {
-	rules := f.rules
+	rules := f.admitInOrder(f.rules, slices.DeleteFunc(slices.Clone(f.roots), func(r *root) bool { return r.Err != nil }))
+	wanted := map[*node]bool{}
 	for _, r := range f.roots {
-		if r.Err != nil {
-			continue
-		}
-		if f.satisfiable(rules, f.demands[r]) {
-			rules = append(rules, f.demands[r]...)
-		} else {
-			r.Err = f.explain(slices.Concat(rules, f.demands[r]))
+		for _, n := range r.candidates {
+			wanted[n] = wanted[n] || r.Err == nil
 		}
 	}
 	// A Want that failed moves nowhere, so nothing may count on its candidates.
-	for _, failed := range f.roots {
-		for _, n := range failed.candidates {
-			wanted := func(r *root) bool { return r.Err == nil && slices.Contains(r.candidates, n) }
-			if failed.Err == nil || n.existing || slices.ContainsFunc(f.roots, wanted) {
-				continue
+	known := len(f.rules)
+	for _, r := range f.roots {
+		for _, n := range r.candidates {
+			if !n.existing && !wanted[n] {
+				f.rules = append(f.rules, f.rule(fmt.Sprintf("subscription %s cannot be resolved", r.Name), f.literal(n).Not()))
 			}
-			f.rules = append(f.rules, f.rule(fmt.Sprintf("subscription %s cannot be resolved", failed.Name), f.literal(n).Not()))
 		}
-		if failed.Err != nil && slices.ContainsFunc(failed.candidates, func(n *node) bool { return !n.existing }) {
-			failed.candidates = nil
-			return f.admit()
+		if r.Err != nil {
+			r.candidates = nil
 		}
 	}
+	if len(f.rules) > known {
+		return f.admit()
+	}
 	return rules
+}
+
+// admitInOrder adds the demands of each Want that fits with those before it. Halving finds the few that do not in few tests.
+func (f *formula) admitInOrder(rules []z.Lit, roots []*root) []z.Lit {
+	all := slices.Clip(rules)
+	for _, r := range roots {
+		all = append(all, f.demands[r]...)
+	}
+	switch {
+	case len(roots) == 0 || f.satisfiable(all):
+		return all
+	case len(roots) == 1:
+		roots[0].Err = f.explain(all)
+		return rules
+	}
+	half := len(roots) / 2
+	return f.admitInOrder(f.admitInOrder(rules, roots[:half]), roots[half:])
 }

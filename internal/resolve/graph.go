@@ -164,7 +164,7 @@ func (g *graph) expand(n *node) {
 		}
 		key := needKey{n.catalog, property.Type, string(property.Value)}
 		if g.needs[key] == nil {
-			parsed, err := parseRequirement(property)
+			needed, err := g.need(property, n.catalog)
 			if err != nil {
 				// Passing the bundle over would install another without a word.
 				if !n.existing {
@@ -173,10 +173,20 @@ func (g *graph) expand(n *node) {
 				}
 				continue
 			}
-			g.needs[key] = &need{requirement: parsed, candidates: g.candidates(parsed, n.catalog)}
+			g.needs[key] = needed
 		}
 		n.needs = append(n.needs, g.needs[key])
 	}
+}
+
+// need fails for a requirement that cannot be read or costs too much to test, which is the fault of its bundle alone.
+func (g *graph) need(property bundle.Property, home *Catalog) (_ *need, err error) {
+	defer atLimit(errTooCostly, func() { err = errTooCostly })
+	parsed, err := parseRequirement(property)
+	if err != nil {
+		return nil, err
+	}
+	return &need{requirement: parsed, candidates: g.candidates(parsed, home)}, nil
 }
 
 // candidates lists what meets a requirement of a bundle from home: what runs, what is subscribed to, then the catalogs.

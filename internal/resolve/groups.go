@@ -8,22 +8,9 @@ import (
 
 // linker finds which changes depend on each other.
 type linker struct {
-	parent map[*node]*node
+	partition[*node]
 	// replaced maps a chosen bundle to the CSV that it upgrades, and successor is the reverse.
 	replaced, successor map[*node]*node
-}
-
-func (l *linker) find(n *node) *node {
-	for l.parent[n] != nil {
-		n = l.parent[n]
-	}
-	return n
-}
-
-func (l *linker) join(a, b *node) {
-	if a, b = l.find(a), l.find(b); a != b {
-		l.parent[a] = b
-	}
 }
 
 // arrives reports whether the node is not running yet.
@@ -68,7 +55,7 @@ func (l *linker) link(chosen *solution) {
 
 // groups splits a solution into independent sets of changes. A set that rests on unreadable content fails its Wants.
 func (g *graph) groups(chosen *solution) []*Group {
-	l := &linker{parent: map[*node]*node{}, replaced: map[*node]*node{}, successor: map[*node]*node{}}
+	l := &linker{partition: partition[*node]{}, replaced: map[*node]*node{}, successor: map[*node]*node{}}
 	for _, r := range g.roots {
 		if r.installed != nil && r.chosen.arrives() {
 			l.replaced[r.chosen], l.successor[r.installed] = r.installed, r.chosen

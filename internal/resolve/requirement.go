@@ -30,7 +30,7 @@ func Malformed(required bundle.Property) error {
 
 // Needs reports whether the provider meets one of the dependent's requirements.
 func Needs(dependent, provider bundle.Traits) bool {
-	defer atLimit(func(error) {})
+	defer atLimit(errTooCostly, func() {})
 	return slices.ContainsFunc(dependent.Properties, func(property bundle.Property) bool {
 		if !bundle.IsRequirement(property) {
 			return false

@@ -129,16 +129,15 @@ func (u *Unreadable) Unwrap() error { return u.Cause }
 // TimeLimit bounds the resolution of one namespace.
 const TimeLimit = 10 * time.Second
 
-// limitError abandons a resolution, as a panic, from wherever in the search a limit is passed.
+// limitError abandons work, as a panic, from wherever in the search a limit is passed.
 type limitError string
 
 func (e limitError) Error() string { return string(e) }
 
-// atLimit is deferred to catch a limitError.
-func atLimit(passed func(error)) {
-	cause := recover()
-	if limit, is := cause.(limitError); is {
-		passed(limit)
+// atLimit is deferred to catch one.
+func atLimit(limit limitError, passed func()) {
+	if cause := recover(); cause == any(limit) {
+		passed()
 	} else if cause != nil {
 		panic(cause)
 	}
@@ -148,10 +147,10 @@ var errTooHard = limitError("resolution is over the limit of " + TimeLimit.Strin
 
 // Resolve solves a problem. A Want that cannot be met fails alone, and its CSV stays as it is.
 func Resolve(problem Problem) (result Result) {
-	defer atLimit(func(limit error) {
+	defer atLimit(errTooHard, func() {
 		result = Result{Outcomes: map[string]*Outcome{}}
 		for _, want := range problem.Wants {
-			result.Outcomes[want.Name] = &Outcome{Err: limit}
+			result.Outcomes[want.Name] = &Outcome{Err: errTooHard}
 		}
 	})
 	problem.Catalogs = slices.SortedFunc(slices.Values(problem.Catalogs), func(a, b *Catalog) int {
@@ -167,8 +166,10 @@ func Resolve(problem Problem) (result Result) {
 	problem.Shared = slices.SortedFunc(slices.Values(problem.Shared), byName)
 
 	graph := newGraph(problem)
-	chosen := newFormula(graph).choose()
-	result = Result{Outcomes: map[string]*Outcome{}, Groups: graph.groups(chosen)}
+	result = Result{Outcomes: map[string]*Outcome{}}
+	for _, part := range graph.parts() {
+		result.Groups = append(result.Groups, part.groups(newFormula(part).solve())...)
+	}
 	for _, root := range graph.roots {
 		result.Outcomes[root.Name] = &root.Outcome
 	}

@@ -24,8 +24,9 @@ import (
 // "k9" needs Kubernetes 9, "!" is deprecated, and text in braces is an olm.constraint.
 func properties(text string) (pkg, name string, all []bundle.Property) {
 	words := strings.Fields(text)
-	pkg, name = words[0][:1], words[0]
-	all = append(all, bundle.NewProperty(bundle.TypePackage, bundle.PackageValue{PackageName: pkg, Version: name[1:] + ".0.0"}))
+	name = words[0]
+	pkg, version := cutVersion(name)
+	all = append(all, bundle.NewProperty(bundle.TypePackage, bundle.PackageValue{PackageName: pkg, Version: version + ".0.0"}))
 	for _, word := range words[1:] {
 		api := bundle.API{Group: "g", Version: "v1", Kind: word[1:]}
 		switch word[0] {
@@ -44,6 +45,11 @@ func properties(text string) (pkg, name string, all []bundle.Property) {
 		}
 	}
 	return pkg, name, all
+}
+
+func cutVersion(name string) (pkg, version string) {
+	at := strings.IndexAny(name, "0123456789")
+	return name[:at], name[at:]
 }
 
 // source is a catalog in which each bundle replaces the one of its package before it.
