@@ -10,7 +10,7 @@ import (
 	. "github.com/onsi/gomega"
 
 	"davit.dev/davit/samples"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 var update = flag.Bool("update", false, "rewrite the catalog from the bundles")

@@ -20,8 +20,8 @@ import (
 
 	"davit.dev/davit/internal/cli"
 	"davit.dev/davit/test/corpus"
-	"davit.dev/davit/test/publish"
 	"davit.dev/davit/test/transcript"
+	"davit.dev/davit/tools/publish"
 )
 
 const (

@@ -27,7 +27,7 @@ import (
 	"davit.dev/davit/internal/registryapi"
 	"davit.dev/davit/internal/server/registry"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 func connection(t *T, source *olm.CatalogSource, state, message string) {

@@ -19,8 +19,8 @@ import (
 	"davit.dev/davit/internal/cli"
 	"davit.dev/davit/internal/settings"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
 	"davit.dev/davit/test/transcript"
+	"davit.dev/davit/tools/publish"
 )
 
 var waiting = []string{"install", "uninstall", "approve", "upgrade", "pin", "rollback", "pause", "resume", "wait"}

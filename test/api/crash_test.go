@@ -29,7 +29,7 @@ import (
 	"davit.dev/davit/internal/render"
 	"davit.dev/davit/internal/settings"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 var crashStride = flag.Int("crash-stride", 19, "stop Davit after every nth write")

@@ -17,7 +17,7 @@ import (
 
 	"davit.dev/davit/internal/naming"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 func name(t *T, release string) string { return t.NS + ".v" + release }

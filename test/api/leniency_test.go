@@ -10,7 +10,7 @@ import (
 
 	"davit.dev/davit/internal/settings"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 func TestAnInvalidPackageIsNamedAndNoOtherCatalogsTakesItsPlace(test *testing.T) {

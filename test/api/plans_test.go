@@ -17,7 +17,7 @@ import (
 
 	"davit.dev/davit/internal/naming"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // upgradeWithWidget installs 1.0.0, stores a red Widget, and publishes 2.0.0 with another CRD.

@@ -16,7 +16,7 @@ import (
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/settings"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 func TestAPlansObjectsAreRestoredFromItsRecord(test *testing.T) {

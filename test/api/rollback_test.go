@@ -12,7 +12,7 @@ import (
 
 	"davit.dev/davit/internal/settings"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 func fails(csv *CSV) {

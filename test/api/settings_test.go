@@ -11,7 +11,7 @@ import (
 
 	"davit.dev/davit/internal/settings"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // chain is a bundle of each release, each replacing the one before.

@@ -25,7 +25,7 @@ import (
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/settings"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 var (

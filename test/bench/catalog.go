@@ -13,7 +13,7 @@ import (
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/test/bench/figures"
 	"davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 func (b *bench) packageName(i int) string { return fmt.Sprintf("%s-%04d", b.name, i) }

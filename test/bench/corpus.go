@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"davit.dev/davit/test/bench/figures"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // corpus times real catalogs one by one. They differ in size, which shows the growth.

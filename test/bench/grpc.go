@@ -20,7 +20,7 @@ import (
 
 	api "davit.dev/davit/internal/registryapi"
 	"davit.dev/davit/test/bench/figures"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // requests holds one for each method of the registry API. All concern a release in the middle of its channel.

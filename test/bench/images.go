@@ -15,7 +15,7 @@ import (
 
 	"davit.dev/davit/internal/image"
 	"davit.dev/davit/internal/naming"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // errInvalidCatalog marks a catalog that could not have been published.

@@ -12,7 +12,7 @@ import (
 
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // The size of the generated input.

@@ -10,7 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/test/bench/figures"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // largeCRD is 2 MiB as YAML, for it is nested as real ones are, and 1.2 MiB as JSON, where etcd takes 1.5. Each version adds a field.

@@ -22,7 +22,7 @@ import (
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/test/bench/figures"
 	"davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // pause lets the disk and the cluster come to rest.

@@ -10,7 +10,7 @@ import (
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/test/bench/figures"
 	"davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // crowd places many Subscriptions in one namespace at once, and then one more.

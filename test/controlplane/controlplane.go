@@ -35,7 +35,7 @@ import (
 	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/serve"
 	"davit.dev/davit/internal/server/packagemanifest"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // DavitUser is the service account of the manifests, whose rights Davit runs with.

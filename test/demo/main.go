@@ -24,7 +24,7 @@ import (
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/test/controlplane"
 	"davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 const (

@@ -26,7 +26,7 @@ import (
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/test/audit"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 var exporterSource = flag.String("exporter-source", "", "a checkout of 3scale-ops/prometheus-exporter-operator, to run on the Ansible runtime")

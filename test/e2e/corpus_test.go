@@ -26,7 +26,7 @@ import (
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/test/corpus"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 var corpusStride = flag.Int("corpus-stride", 12, "install every nth real bundle")

@@ -21,7 +21,7 @@ import (
 	"davit.dev/davit/internal/catalog"
 	"davit.dev/davit/test/corpus"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 const exporter = "prometheus-exporter-operator"

@@ -18,7 +18,7 @@ import (
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/samples"
 	"davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 var cluster = harness.Cluster{Registry: publish.Registry(os.Getenv("REGISTRY"))}

@@ -13,7 +13,7 @@ import (
 
 	"davit.dev/davit/internal/settings"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 func TestAReleaseWithoutAnImageIsRolledBackAndTheNextOneInstalls(test *testing.T) {

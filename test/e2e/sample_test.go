@@ -14,7 +14,7 @@ import (
 
 	"davit.dev/davit/internal/naming"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 func TestTheSampleInstallsReconcilesAndUpgradesTwice(test *testing.T) {

@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"davit.dev/davit/internal/naming"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // OperandImage holds test/e2e/operand.

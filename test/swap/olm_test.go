@@ -24,8 +24,8 @@ import (
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/settings"
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
 	. "davit.dev/davit/test/swap"
+	"davit.dev/davit/tools/publish"
 )
 
 var (

@@ -10,7 +10,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	. "davit.dev/davit/test/harness"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // Prefix begins the name of each package and namespace. A package has the name of its namespace, unless it shares one.

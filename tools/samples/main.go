@@ -9,7 +9,7 @@ import (
 	"os"
 
 	"davit.dev/davit/samples"
-	"davit.dev/davit/test/publish"
+	"davit.dev/davit/tools/publish"
 )
 
 // faults are edits to the last sample, each of which makes a release that cannot run.
