@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"runtime"
 	"slices"
+	"sync"
 
 	"k8s.io/client-go/util/workqueue"
 
@@ -79,13 +81,16 @@ func Files(files fs.FS) ([]Finding, error) {
 		l.fail(manifest.Place{}, "", "there is no package here, and no bundle")
 	}
 	perPackage := make([]linter, len(report.Index.Packages))
+	// One resolution proves all that it installs. In no order, few of a long chain's members need their own.
+	var installable sync.Map
+	order := rand.Perm(len(perPackage))
 	workqueue.ParallelizeUntil(context.Background(), runtime.GOMAXPROCS(0), len(perPackage), func(i int) {
-		pkg, malformed := report.Index.Packages[i], map[string]error{}
+		pkg, malformed := report.Index.Packages[order[i]], map[string]error{}
 		for _, b := range pkg.Bundles {
 			perPackage[i].listedBundle(b, report.Places[b], malformed)
 		}
 		if pkg.Err == nil {
-			perPackage[i].heads(report, pkg)
+			perPackage[i].heads(report, pkg, &installable)
 		}
 	})
 	for _, found := range perPackage {
@@ -127,7 +132,7 @@ func (l *linter) listedBundle(b *catalog.Bundle, at manifest.Place, malformed ma
 }
 
 // heads checks what a newcomer to each channel would be shown and get.
-func (l *linter) heads(report *catalog.Report, pkg *catalog.Package) {
+func (l *linter) heads(report *catalog.Report, pkg *catalog.Package, installable *sync.Map) {
 	seen := map[*catalog.Bundle]bool{}
 	for _, channel := range pkg.Channels {
 		head := channel.Order[0].Bundle
@@ -138,13 +143,18 @@ func (l *linter) heads(report *catalog.Report, pkg *catalog.Package) {
 		if _, err := pkg.Display(head); err != nil {
 			l.warn(report.Places[head], "properties", "bundle %q has a malformed description, which hides its channel from searches: %w", head.Name, err)
 		}
-		if !slices.ContainsFunc(head.Properties, bundle.IsRequirement) {
+		if _, proven := installable.Load(head); proven || !slices.ContainsFunc(head.Properties, bundle.IsRequirement) {
 			continue
 		}
 		want := resolve.Want{Name: pkg.Name, Package: pkg.Name, Channel: channel.Name, StartingCSV: head.Name}
 		result := resolve.Resolve(resolve.Problem{Catalogs: []*resolve.Catalog{{Index: report.Index}}, Wants: []resolve.Want{want}, KubeVersion: resolve.NewestKube})
 		if errors.As(result.Outcomes[pkg.Name].Err, new(resolve.Unsatisfiable)) {
 			l.warn(report.Places[head], "name", "bundle %q cannot be installed from this catalog alone; \"davit plan %s@%s\" says why", head.Name, pkg.Name, head.Version)
+		}
+		for _, group := range result.Groups {
+			for _, choice := range group.Choices {
+				installable.Store(choice.Entry.Bundle, true)
+			}
 		}
 	}
 }
