@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -49,7 +50,11 @@ func (c *controller) watch() {
 			if g == nil {
 				continue
 			}
-			wake(g.Namespace)
+			if retargeted || before.Generation != after.Generation {
+				wake(g.Namespace)
+			} else {
+				c.wakeForRoles(g.Namespace)
+			}
 			for _, target := range g.Status.Namespaces {
 				if retargeted {
 					c.labels.Wake(kube.Key{Name: target})
@@ -75,7 +80,7 @@ func (c *controller) watch() {
 		if before != nil && (after == nil || before.Generation != after.Generation) {
 			wake(before.Namespace)
 		} else if before == nil {
-			wake(after.Namespace)
+			c.wakeForRoles(after.Namespace)
 		}
 	})
 	c.ServiceAccounts.OnEach(func(account *corev1.ServiceAccount) {
@@ -85,16 +90,28 @@ func (c *controller) watch() {
 	})
 	c.ClusterRoles.OnEach(func(role *rbacv1.ClusterRole) {
 		if owner := naming.OwnerOf(role); owner.Kind == naming.GroupKind || kube.Revenant(role) {
-			wake(owner.Namespace)
+			c.wakeForRoles(owner.Namespace)
 		}
 	})
+}
+
+// pausePerAPI keeps the work on a group's roles from growing with the square of its operators, when many come at once.
+// Each write holds all of its APIs, and makes Kubernetes aggregate them all again.
+const pausePerAPI, maxPause = 25 * time.Millisecond, 10 * time.Second
+
+func (c *controller) wakeForRoles(namespace string) {
+	var apis int
+	for _, g := range c.Groups.In(namespace) {
+		apis += strings.Count(g.Annotations[operatorsv1.OperatorGroupProvidedAPIsAnnotationKey], ",")
+	}
+	c.groups.WakeAfter(kube.Key{Namespace: namespace}, min(time.Duration(apis)*pausePerAPI, maxPause))
 }
 
 func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 	groups := c.Groups.In(key.Namespace)
 	provided := tenancy.APIs{}
 	for _, csv := range c.Originals(key.Namespace) {
-		provided = provided.Union(tenancy.Provided(csv))
+		maps.Copy(provided, tenancy.Provided(csv))
 	}
 	var roles []client.Object
 	for _, g := range groups {
