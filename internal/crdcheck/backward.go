@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/tenancy"
 )
 
@@ -21,7 +22,7 @@ import (
 // The live CRD stays, but that operator would drop the fields that it does not know whenever it wrote an object.
 func Backward(ctx context.Context, reader client.Reader, live, older *crd, targets tenancy.Targets) error {
 	refuse := func(format string, args ...any) error {
-		return Refusal{fmt.Errorf("going back would strand data of %s: %s", live.Name, fmt.Sprintf(format, args...))}
+		return plan.Lasting(fmt.Errorf("going back would strand data of %s: %s", live.Name, fmt.Sprintf(format, args...)))
 	}
 	for _, stored := range live.Status.StoredVersions {
 		if !slices.ContainsFunc(older.Spec.Versions, named(stored)) {

@@ -17,6 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"davit.dev/davit/internal/plan"
 )
 
 const (
@@ -25,11 +27,8 @@ const (
 	maxLosses = 10
 )
 
-// Refusal is why a CRD must not be changed.
-type Refusal struct{ error }
-
 func refuse(format string, args ...any) error {
-	return Refusal{fmt.Errorf("the CRD cannot be updated: "+format, args...)}
+	return plan.Lasting(fmt.Errorf("the CRD cannot be updated: "+format, args...))
 }
 
 // Findings are what is wrong short of a refusal.

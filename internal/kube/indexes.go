@@ -40,7 +40,7 @@ const (
 	ByAwaitedGroup = "awaited-group"
 	// BySubscription finds InstallPlans by the UID of an owner.
 	BySubscription = "subscription"
-	// ByCSV finds Subscriptions by the "namespace/name" of their installed or current CSV.
+	// ByCSV finds Subscriptions by the "namespace/name" of their installed or current CSV, and InstallPlans by those of theirs.
 	ByCSV = "csv"
 	// ByClaim finds groups by a key in olm.providedAPIs, and CSVs by that of an API that they own.
 	ByClaim = "claim"
@@ -92,6 +92,12 @@ var subscriptionIndexes = cache.Indexers{
 }
 
 var planIndexes = cache.Indexers{
+	ByCSV: index(func(plan *v1alpha1.InstallPlan) (csvs []string) {
+		for _, name := range plan.Spec.ClusterServiceVersionNames {
+			csvs = append(csvs, plan.Namespace+"/"+name)
+		}
+		return csvs
+	}),
 	BySubscription: index(func(plan *v1alpha1.InstallPlan) (owners []string) {
 		for _, owner := range plan.OwnerReferences {
 			owners = append(owners, string(owner.UID))

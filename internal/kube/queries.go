@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/plan"
 )
 
 // Original returns the named CSV unless it is a copy.
@@ -97,6 +98,19 @@ func (c *Cluster) Subscribed(subscription *v1alpha1.Subscription) (csvs []*CSV) 
 		}
 	}
 	return csvs
+}
+
+// Siblings returns the plans that have an owner in common with one, which is among them.
+func (c *Cluster) Siblings(of *v1alpha1.InstallPlan) (plans []*v1alpha1.InstallPlan) {
+	for _, owner := range of.OwnerReferences {
+		plans = append(plans, c.Plans.By(BySubscription, string(owner.UID))...)
+	}
+	return slices.DeleteFunc(plans, func(p *v1alpha1.InstallPlan) bool { return p.Namespace != of.Namespace })
+}
+
+// Superseder returns a later plan that has taken the place of one, or nil.
+func (c *Cluster) Superseder(of *v1alpha1.InstallPlan) *v1alpha1.InstallPlan {
+	return first(slices.DeleteFunc(c.Siblings(of), func(other *v1alpha1.InstallPlan) bool { return !plan.Supersedes(other, of) }))
 }
 
 // Group returns a namespace's one OperatorGroup, or says why nothing can be installed there, in the words that OLM's clients match.

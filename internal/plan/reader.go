@@ -1,7 +1,6 @@
 package plan
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -15,14 +14,6 @@ import (
 	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/render"
 )
-
-// Invalid is a fault in what a plan says.
-type Invalid struct{ error }
-
-// Invalidf describes one.
-func Invalidf(format string, args ...any) error {
-	return Invalid{fmt.Errorf("the InstallPlan contains invalid data: "+format, args...)}
-}
 
 // Reader finds the objects of a plan's steps, alike for those who review it and for Davit, which carries it out.
 type Reader struct {
@@ -61,7 +52,7 @@ func (r *Reader) Object(step *v1alpha1.Step) (*unstructured.Unstructured, error)
 		}
 		objects, err := render.Bundle(fetched, render.Install{Namespace: r.Namespace, Replaces: reference.Replaces, Properties: reference.Properties})
 		if err != nil {
-			return nil, Invalid{err}
+			return nil, Lasting(err)
 		}
 		if r.rendered == nil {
 			r.rendered = map[string][]*unstructured.Unstructured{}

@@ -1,6 +1,7 @@
 package api_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -181,4 +182,19 @@ func TestAReleaseThatTheClusterIsTooOldForIsHeldBackAndARunningDependencyServes(
 	t.Catalog(bundles...)
 	t.Ready(t.Subscribe(t.NS), settings.Running, name(t, "1.0.0")+" is running; "+name(t, "2.0.0")+" is held back: bundle "+name(t, "2.0.0")+" needs Kubernetes 9.0.0")
 	t.Expect(originals(t)).To(ConsistOf(name(t, "1.0.0")))
+}
+
+// A GitOps tool removes a field by leaving it out, which works only while it is the field's manager.
+func TestWritingAStatusLeavesTheOtherFieldsWithTheirManager(test *testing.T) {
+	t := beginWithGroup(test)
+	applied := func(metadata, spec string) *olm.Subscription {
+		t.Must(t.Client.Apply(t.Ctx, client.ApplyConfigurationFromUnstructured(t.FromYAML(fmt.Sprintf(`{apiVersion: operators.coreos.com/v1alpha1,
+			kind: Subscription, metadata: {name: %s, namespace: %[1]s, %s}, spec: {name: %[1]s, source: absent, sourceNamespace: %[1]s, %[3]s}}`,
+			t.NS, metadata, spec))), client.FieldOwner("gitops")))
+		return Get(t, t.Subscription(t.NS))
+	}
+	t.Ready(applied("annotations: {davit.dev/hold: 'true'}", "channel: stable"), settings.ResolutionFailed, "")
+	trimmed := applied("", "")
+	t.Expect(trimmed.Annotations).To(BeEmpty())
+	t.Expect(trimmed.Spec.Channel).To(BeEmpty())
 }

@@ -110,7 +110,7 @@ func (r *run) unpackedByOLM(ctx context.Context, reference *plan.Reference) (*bu
 	}
 	found, err := bundle.FromUnpacked(unpacked)
 	if err != nil {
-		return nil, lasting{err}
+		return nil, plan.Lasting(err)
 	}
 	found.Image = unpacked.Annotations[sourceImage]
 	return found, nil

@@ -17,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/content"
-	"davit.dev/davit/internal/crdcheck"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/metrics"
 	"davit.dev/davit/internal/plan"
@@ -148,24 +147,6 @@ func (r *run) askAgain(ctx context.Context, losses lossError) (err error) {
 	return err
 }
 
-// superseded refuses one of Davit's plans once a later one has taken its place: running both would install two versions.
-func (r *run) superseded() error {
-	for _, other := range r.siblings(r.plan) {
-		if plan.Supersedes(other, r.plan) {
-			return lasting{fmt.Errorf("superseded by InstallPlan %s", other.Name)}
-		}
-	}
-	return nil
-}
-
-// siblings are the plans that have an owner in common with one, which is among them.
-func (c *controller) siblings(of *v1alpha1.InstallPlan) (plans []*v1alpha1.InstallPlan) {
-	for _, owner := range of.OwnerReferences {
-		plans = append(plans, c.Plans.By(kube.BySubscription, string(owner.UID))...)
-	}
-	return slices.DeleteFunc(plans, func(p *v1alpha1.InstallPlan) bool { return p.Namespace != of.Namespace })
-}
-
 // pausedBy names a paused Subscription that the plan is for. A plan that has begun is finished: half an install helps no one.
 func (r *run) pausedBy() string {
 	for _, subscription := range r.Subscriptions.In(r.plan.Namespace) {
@@ -176,19 +157,16 @@ func (r *run) pausedBy() string {
 	return ""
 }
 
-// lasting marks a fault that no retry can cure, and absent one that the cluster may yet: a step needs something that it lacks.
-type (
-	lasting struct{ error }
-	absent  struct{ error }
-)
+// absent marks a fault that the cluster may yet cure: a step needs something that it lacks.
+type absent struct{ error }
 
 // patience is how long someone else's plan is tried. Its author expects that of OLM, and then an end.
 const patience = time.Minute
 
 // givesUp reports whether an error fails the plan. One of Davit's fails at once if no retry can help, and else never.
 func (r *run) givesUp(err error) bool {
-	hopeless := errors.As(err, new(lasting)) || errors.As(err, new(plan.Invalid)) || errors.As(err, new(crdcheck.Refusal)) ||
-		apierrors.IsInvalid(err) || apierrors.IsRequestEntityTooLargeError(err) || apierrors.IsBadRequest(err) && !strings.Contains(err.Error(), "admission webhook")
+	hopeless := plan.IsLasting(err) || apierrors.IsInvalid(err) || apierrors.IsRequestEntityTooLargeError(err) ||
+		apierrors.IsBadRequest(err) && !strings.Contains(err.Error(), "admission webhook")
 	if plan.Own(r.plan) || !hopeless && !errors.As(err, new(absent)) {
 		return hopeless
 	}

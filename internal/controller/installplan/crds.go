@@ -39,7 +39,7 @@ func (r *run) fitCRD(it *item) apply.Adjust {
 				desired.Object["spec"] = live.DeepCopy().Object["spec"]
 			} else if it.converts() && conversion != nil {
 				if err := unstructured.SetNestedMap(desired.Object, conversion, "spec", "conversion"); err != nil {
-					return lasting{err}
+					return plan.Lasting(err)
 				}
 			}
 		}
@@ -85,7 +85,7 @@ func (r *run) checkStored(ctx context.Context, it *item) ([]string, error) {
 		return nil, client.IgnoreNotFound(err)
 	}
 	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(it.object.Object, next); err != nil {
-		return nil, lasting{err}
+		return nil, plan.Lasting(err)
 	}
 	if back {
 		// Objects elsewhere may be those of another install, which stays.

@@ -29,8 +29,8 @@ const rehearsalWidth = 8
 
 // execute rehearses the plan and then applies it: CRDs, CSVs, roles, and the rest.
 func (r *run) execute(ctx context.Context) error {
-	if err := r.superseded(); err != nil {
-		return err
+	if later := r.Superseder(r.plan); later != nil { // Running both would install two versions.
+		return plan.Lasting(fmt.Errorf("superseded by InstallPlan %s", later.Name))
 	}
 	if err := r.load(ctx); err != nil {
 		return err

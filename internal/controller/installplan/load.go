@@ -87,7 +87,7 @@ func (r *run) rivalOwner(csv *kube.CSV) error {
 	for _, other := range r.Originals(r.plan.Namespace) {
 		for _, crd := range csv.Spec.CustomResourceDefinitions.Owned {
 			if other.Name != csv.Name && other.OwnsCRD(crd.Name) && !slices.Contains(r.plan.Spec.ClusterServiceVersionNames, csv.Name) {
-				return lasting{fmt.Errorf("%s would own CRD %s, which %s owns", csv.Name, crd.Name, other.Name)}
+				return plan.Lasting(fmt.Errorf("%s would own CRD %s, which %s owns", csv.Name, crd.Name, other.Name))
 			}
 		}
 	}

@@ -18,6 +18,7 @@ import (
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/tenancy"
 )
 
@@ -99,7 +100,7 @@ func (r *run) prepare(it *item) (*unstructured.Unstructured, tie, error) {
 		err = fmt.Errorf("api-server resource not found installing %s %s: GroupVersionKind %s not found on the cluster", kind.Kind, source.GetName(), kind)
 		// An add-on may yet bring its kind. A version that Kubernetes has dropped will not return.
 		if kube.Scheme.IsGroupRegistered(kind.Group) {
-			err = lasting{err}
+			err = plan.Lasting(err)
 		} else {
 			err = absent{err}
 		}

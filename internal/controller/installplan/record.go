@@ -26,7 +26,7 @@ import (
 func (r *run) record(ctx context.Context, csvItem *item) (err error) {
 	csv := r.Original(r.plan.Namespace, csvItem.object.GetName())
 	if csv == nil || csv.DeletionTimestamp != nil {
-		return lasting{fmt.Errorf("ClusterServiceVersion %s was deleted during the install", csvItem.object.GetName())}
+		return plan.Lasting(fmt.Errorf("ClusterServiceVersion %s was deleted during the install", csvItem.object.GetName()))
 	}
 	installed := record.Record{Namespace: csv.Namespace, UID: csv.UID, Unvouched: csvItem.unvouched}
 	if installed.Lineage, err = r.lineage(csv, csvItem); err != nil {
@@ -51,7 +51,7 @@ func (r *run) record(ctx context.Context, csvItem *item) (err error) {
 	roles, rolesErr := ofKind[rbacv1.Role](own, "Role")
 	bindings, bindingsErr := ofKind[rbacv1.RoleBinding](own, "RoleBinding")
 	if err := errors.Join(rolesErr, bindingsErr); err != nil {
-		return lasting{err}
+		return plan.Lasting(err)
 	}
 	installed.Grants = render.Grants(roles, bindings)
 	return record.Write(ctx, r.Cluster, installed, shipped)

@@ -21,7 +21,7 @@ func (c *controller) watchForPlans() {
 	wake := func(plans []*v1alpha1.InstallPlan) { kube.WakeAll(c.loop, slices.DeleteFunc(plans, plan.Finished)) }
 	c.Plans.OnChange(func(before, after *v1alpha1.InstallPlan) {
 		if after != nil {
-			wake(append(c.siblings(after), after))
+			wake(append(c.Siblings(after), after))
 		}
 	})
 	c.CSVs.OnChange(func(before, after *kube.CSV) {

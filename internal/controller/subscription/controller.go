@@ -89,6 +89,7 @@ type pass struct {
 	key           kube.Key
 	group         *operatorsv1.OperatorGroup
 	subscriptions []*subscription
+	heads         func() []head
 }
 
 // subscription is one Subscription with what the pass has found out about it.
@@ -116,6 +117,7 @@ func (s *subscription) frozen() bool { return s.Paused || s.invalid != nil }
 
 func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 	p := &pass{controller: c, key: key}
+	p.heads = sync.OnceValue(p.findHeads)
 	var deleted []*subscription
 	for _, cached := range c.Subscriptions.In(key.Namespace) {
 		s := &subscription{Subscription: cached, status: cached.Status.DeepCopy()}

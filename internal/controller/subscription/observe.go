@@ -65,16 +65,28 @@ func (p *pass) existing(name string) *kube.CSV {
 // adoptable finds the running CSV of a Subscription's package.
 func (p *pass) adoptable(s *subscription) *kube.CSV {
 	offered := p.packageOf(s)
-	for _, csv := range p.Originals(s.Namespace) {
-		if csv.DeletionTimestamp != nil || p.Successor(csv) != nil {
-			continue
-		}
-		traits, _ := bundle.InstalledTraits(csv, "")
-		if traits.Package == s.Spec.Package || traits.Package == "" && offered != nil && offered.Bundles[csv.Name] != nil {
-			return csv
+	for _, head := range p.heads() {
+		if head.pkg == s.Spec.Package || head.pkg == "" && offered != nil && offered.Bundles[head.Name] != nil {
+			return head.CSV
 		}
 	}
 	return nil
+}
+
+// head is a CSV that nothing replaces, with its package if it names one.
+type head struct {
+	*kube.CSV
+	pkg string
+}
+
+func (p *pass) findHeads() (heads []head) {
+	for _, csv := range p.Originals(p.key.Namespace) {
+		if csv.DeletionTimestamp == nil && p.Successor(csv) == nil {
+			traits, _ := bundle.InstalledTraits(csv, "")
+			heads = append(heads, head{csv, traits.Package})
+		}
+	}
+	return heads
 }
 
 // packageOf returns the package that a Subscription names, if it can be seen and is valid.

@@ -102,10 +102,9 @@ func csvNames(group *resolve.Group) []string {
 // planFor finds the newest plan that is at work on these choices, or has failed at them.
 func (p *pass) planFor(group *resolve.Group, key string) *v1alpha1.InstallPlan {
 	names := csvNames(group)
-	plans := p.plansByAge()
-	for i, candidate := range slices.Backward(plans) {
+	for _, candidate := range slices.Backward(byAge(p.Plans.By(kube.ByCSV, p.key.Namespace+"/"+names[0]))) {
 		theirs := sets.New(candidate.Spec.ClusterServiceVersionNames...)
-		if !theirs.HasAll(names...) || candidate.DeletionTimestamp != nil || p.overtaken(candidate, plans[i+1:]) {
+		if !theirs.HasAll(names...) || candidate.DeletionTimestamp != nil || p.Superseder(candidate) != nil {
 			continue
 		}
 		spent := slices.ContainsFunc(names, func(name string) bool { return plan.Created(candidate, name) })
@@ -128,12 +127,7 @@ func (p *pass) ownedByLiving(candidate *v1alpha1.InstallPlan) bool {
 	return slices.ContainsFunc(p.subscriptions, func(s *subscription) bool { return naming.References(candidate, s.UID) })
 }
 
-func (p *pass) overtaken(candidate *v1alpha1.InstallPlan, later []*v1alpha1.InstallPlan) bool {
-	return slices.ContainsFunc(later, func(other *v1alpha1.InstallPlan) bool { return plan.Supersedes(other, candidate) })
-}
-
-func (p *pass) plansByAge() []*v1alpha1.InstallPlan {
-	plans := p.Plans.In(p.key.Namespace)
+func byAge(plans []*v1alpha1.InstallPlan) []*v1alpha1.InstallPlan {
 	slices.SortStableFunc(plans, func(a, b *v1alpha1.InstallPlan) int {
 		return cmp.Or(cmp.Compare(a.Spec.Generation, b.Spec.Generation), a.CreationTimestamp.Compare(b.CreationTimestamp.Time))
 	})
@@ -247,11 +241,13 @@ func (p *pass) newPlan(group *resolve.Group, contentHash string) *v1alpha1.Insta
 
 // collectPlans deletes the oldest plans beyond the limit, but none that is referred to or still at work.
 func (p *pass) collectPlans(ctx context.Context) error {
-	plans := p.plansByAge()
+	plans, referred := byAge(p.Plans.In(p.key.Namespace)), sets.New[*v1alpha1.InstallPlan]()
+	for _, s := range p.subscriptions {
+		referred.Insert(p.planOf(s))
+	}
 	excess := len(plans) - keptPlans
-	for i, old := range plans {
-		referred := slices.ContainsFunc(p.subscriptions, func(s *subscription) bool { return p.planOf(s) == old })
-		if excess <= 0 || referred || !plan.Finished(old) && !p.overtaken(old, plans[i+1:]) {
+	for _, old := range plans {
+		if excess <= 0 || referred.Has(old) || !plan.Finished(old) && p.Superseder(old) == nil {
 			continue
 		}
 		if err := p.Delete(ctx, old); err != nil {
