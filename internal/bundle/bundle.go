@@ -11,6 +11,7 @@ import (
 	"path"
 	"strings"
 
+	jsonv1 "github.com/go-json-experiment/json/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -128,9 +129,9 @@ func (r *Report) add(document []byte, at manifest.Place) {
 		r.fault(at, "kind", "the bundle has two ClusterServiceVersions, %s and %s", r.CSV.Name, object.GetName())
 	default:
 		csv := &v1alpha1.ClusterServiceVersion{}
-		if err := json.Unmarshal(document, csv); err != nil {
+		if err := manifest.Decode(document, csv); err != nil {
 			field := "kind"
-			if mistyped, is := errors.AsType[*json.UnmarshalTypeError](err); is {
+			if mistyped, is := errors.AsType[*jsonv1.UnmarshalTypeError](err); is {
 				field = mistyped.Field
 			}
 			r.fault(at, field, "ClusterServiceVersion %s is malformed: %w", object.GetName(), err)

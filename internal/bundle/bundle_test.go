@@ -43,7 +43,9 @@ func TestAMalformedBundleNamesItsFault(t *testing.T) {
 		"a is missing APIVersion":        csv[len("apiVersion: operators.coreos.com/v1alpha1\n"):],
 		"a is missing Kind":              "metadata: {name: a}\nspec: {install: {}}",
 		"manifests/all.yaml: yaml: line": csv + "---\na: [",
-		"needs both apiVersion":          csv + "---\nkind: Service",
+		"three digits in its exponent": strings.Replace(csv, "strategy: deployment",
+			`spec: {deployments: [{spec: {template: {spec: {overhead: {cpu: "1e-999999999"}}}}}]}`, 1),
+		"needs both apiVersion": csv + "---\nkind: Service",
 	} {
 		_, err := read(map[string]string{"manifests/all.yaml": text})
 		NewWithT(t).Expect(err).To(MatchError(ContainSubstring(cause)))

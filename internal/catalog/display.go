@@ -3,9 +3,10 @@ package catalog
 import (
 	"errors"
 
-	jsonv1 "github.com/go-json-experiment/json/v1"
 	"github.com/operator-framework/api/pkg/lib/version"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
+
+	"davit.dev/davit/internal/manifest"
 )
 
 // About is a package's own description and icon.
@@ -48,7 +49,7 @@ func (p *Package) load(piece blob, targets ...any) error {
 		return err
 	}
 	for _, target := range targets {
-		if err := jsonv1.Unmarshal(data, target); err != nil {
+		if err := manifest.Decode(data, target); err != nil {
 			return err
 		}
 	}

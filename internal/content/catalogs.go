@@ -228,8 +228,8 @@ func (l *Library) follow(ctx context.Context, source *Source, f *follower, state
 // Invalid says what is wrong with a source's spec.
 func Invalid(source *Source) error {
 	switch spec := source.Spec; {
-	case source.Annotations[kube.Unreadable] != "":
-		return errors.New(source.Annotations[kube.Unreadable])
+	case source.Annotations[naming.Unreadable] != "":
+		return errors.New(source.Annotations[naming.Unreadable])
 	case FromConfigMap(source) && spec.ConfigMap == "":
 		return fmt.Errorf("configmap name unset: must be set for sourcetype: %s", spec.SourceType)
 	case FromConfigMap(source):

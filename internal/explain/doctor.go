@@ -75,6 +75,11 @@ func (c *Cluster) Examine(checkup Checkup) []Ailment {
 				"correct it, or remove it: "+command(source.Namespace, "catalog", "remove", source.Name))
 		}
 	}
+	for i := range c.Subscriptions {
+		if cause := c.Subscriptions[i].Annotations[naming.Unreadable]; cause != "" {
+			found.add(Stuck, "Subscription", &c.Subscriptions[i], "its spec cannot be read: "+cause, "correct it")
+		}
+	}
 	groups := map[string][]string{}
 	for _, group := range c.Groups {
 		groups[group.Namespace] = append(groups[group.Namespace], group.Name)

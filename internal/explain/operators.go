@@ -28,7 +28,7 @@ type Cluster struct {
 	CSVs          []CSV
 	Plans         []v1alpha1.InstallPlan
 	Groups        []operatorsv1.OperatorGroup
-	// Refusal says why it holds one namespace, where all were asked for.
+	// Refusal says why some operators are unknown, where all were asked for.
 	Refusal error
 
 	operators []*Operator

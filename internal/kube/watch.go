@@ -3,7 +3,6 @@ package kube
 import (
 	"context"
 	"maps"
-	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -24,9 +23,6 @@ const (
 	ByOwner     = "owner"
 	ByComponent = "component"
 )
-
-// Unreadable annotates, in the cache alone, a custom resource that does not fit its Go type. Its value is the cause.
-const Unreadable = "davit.dev/unreadable"
 
 // Metadata is an object of which only the metadata is held.
 type Metadata = metav1.PartialObjectMetadata
@@ -64,7 +60,7 @@ func buildStore[T client.Object](c *Cluster, example T, selected selection) *Sto
 	}}
 	_, metadataOnly := any(example).(*Metadata)
 	var wire runtime.Object = example
-	if isCustom(kind) && !metadataOnly {
+	if IsCustom(kind) && !metadataOnly {
 		wire = Empty(kind)
 	}
 	indexes := cache.Indexers{cache.NamespaceIndex: cache.MetaNamespaceIndexFunc, ByOwner: index(ownerKeys), ByComponent: index(componentKeys)}
@@ -84,10 +80,6 @@ func buildStore[T client.Object](c *Cluster, example T, selected selection) *Sto
 	})
 	_, _ = store.informer.AddEventHandler(listener{store})
 	return &Store[T]{store}
-}
-
-func isCustom(kind schema.GroupVersionKind) bool {
-	return kind.Group == "operators.coreos.com" || kind.Group == proxyKind.Group
 }
 
 // Empty is an unstructured object of a kind.
@@ -179,28 +171,7 @@ func slim(object, example client.Object) client.Object {
 	if _, wanted := example.(*unstructured.Unstructured); !ok || wanted {
 		return object
 	}
-	// The API module panics on an updateStrategy without registryPoll.
-	if _, polls, _ := unstructured.NestedMap(raw.Object, "spec", "updateStrategy", "registryPoll"); !polls {
-		unstructured.RemoveNestedField(raw.Object, "spec", "updateStrategy")
-	}
-	typed := blank(example)
-	err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, typed)
-	if err == nil {
-		return typed
-	}
-	for _, part := range []string{"spec", "status"} {
-		delete(raw.Object, part)
-		typed = blank(example)
-		if runtime.DefaultUnstructuredConverter.FromUnstructured(raw.Object, typed) == nil {
-			break
-		}
-	}
-	typed.SetAnnotations(naming.Merge(typed.GetAnnotations(), map[string]string{Unreadable: err.Error()}))
-	return typed
-}
-
-func blank(example client.Object) client.Object {
-	return reflect.New(reflect.TypeOf(example).Elem()).Interface().(client.Object)
+	return Typed(raw, example)
 }
 
 func index[T client.Object](keys func(T) []string) cache.IndexFunc {

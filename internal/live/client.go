@@ -12,13 +12,13 @@ import (
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/naming"
 )
 
 // Client lasts for one command, whose context it holds.
@@ -30,32 +30,6 @@ type Client struct {
 	Timeout time.Duration
 }
 
-// Get reads the named object.
-func (c *Client) Get(namespace, name string, into client.Object) error {
-	return c.API.Get(c.Ctx, client.ObjectKey{Namespace: namespace, Name: name}, into)
-}
-
-// Reread brings an object up to date.
-func (c *Client) Reread(object client.Object) error {
-	return c.Get(object.GetNamespace(), object.GetName(), object)
-}
-
-// List reads the objects of a namespace, or of all, that match a label selector.
-func (c *Client) List(list client.ObjectList, namespace, selector string) error {
-	return c.API.List(c.Ctx, list, client.InNamespace(namespace), kube.Selector(selector))
-}
-
-// ListMetadata is List for the metadata of every namespace's objects.
-func (c *Client) ListMetadata(kind schema.GroupVersionKind, selector string) ([]metav1.PartialObjectMetadata, error) {
-	list := &metav1.PartialObjectMetadataList{}
-	list.SetGroupVersionKind(kind.GroupVersion().WithKind(kind.Kind + "List"))
-	err := c.List(list, metav1.NamespaceAll, selector)
-	for i := range list.Items {
-		list.Items[i].SetGroupVersionKind(kind)
-	}
-	return list.Items, err
-}
-
 // Create posts an object and fills it in with the result.
 func (c *Client) Create(object client.Object) error { return c.API.Create(c.Ctx, object) }
 
@@ -64,6 +38,9 @@ func (c *Client) Edit(object client.Object, edit func() error) error {
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		if err := c.Reread(object); err != nil {
 			return err
+		}
+		if cause := object.GetAnnotations()[naming.Unreadable]; cause != "" {
+			return fmt.Errorf("%s cannot be read: %s", object.GetName(), cause)
 		}
 		before := object.DeepCopyObject().(client.Object)
 		if err := edit(); err != nil || kube.Same(before, object) {

@@ -40,6 +40,7 @@ func (c *Client) ReadAround(own string) (*explain.Cluster, error) {
 		cluster, err = c.Read(own)
 		cluster.Refusal = errors.New("you may not look at other namespaces' operators")
 	}
+	cluster.Refusal = cmp.Or(cluster.Refusal, cluster.Unreadable())
 	return cluster, err
 }
 

@@ -165,3 +165,7 @@ func Contains(whole, part map[string]string) bool {
 	}
 	return true
 }
+
+// Unreadable annotates, in memory alone, a custom resource that does not fit its Go type. Its value is the cause.
+// No stored object can have this key.
+const Unreadable = "unreadable by Davit"

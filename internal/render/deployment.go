@@ -2,7 +2,6 @@ package render
 
 import (
 	"cmp"
-	"encoding/json"
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -11,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/settings"
 )
@@ -36,7 +36,7 @@ const tuningKey = "davit.dev/tuning"
 // TuningOf returns what a Deployment, which may be nil, was last given.
 func TuningOf(deployment *appsv1.Deployment) (tuning Tuning) {
 	if deployment != nil {
-		_ = json.Unmarshal([]byte(deployment.Annotations[tuningKey]), &tuning) // Absent for most.
+		_ = manifest.Decode([]byte(deployment.Annotations[tuningKey]), &tuning) // Absent for most.
 	}
 	return tuning
 }

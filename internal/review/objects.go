@@ -8,12 +8,12 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/render"
@@ -88,7 +88,7 @@ func WithRunning(objects []*Object) ([]*Object, error) {
 
 func running(object *Object) ([]*Object, error) {
 	csv := &kube.CSV{}
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, csv); err != nil {
+	if err := manifest.Decode(naming.JSON(object.Object), csv); err != nil {
 		return nil, err
 	}
 	var typed []client.Object

@@ -38,6 +38,13 @@ func parsePatches(text string) ([]Patch, error) {
 		if document[0] != '[' {
 			return nil, errors.New(`it is not a list, such as [{deployment: NAME, replicas: 2}]`)
 		}
+		// The lenient decoder below, which takes a number for an argument, bounds no quantity.
+		var sizes []struct {
+			Containers []struct{ Resources corev1.ResourceRequirements }
+		}
+		if err := manifest.Decode(document, &sizes); err != nil {
+			return nil, err
+		}
 		var some []Patch
 		if err := yaml.UnmarshalStrict(document, &some); err != nil {
 			return nil, err

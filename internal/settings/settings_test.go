@@ -89,3 +89,17 @@ func TestPatchesAsPeopleSaveThemChangeWhatTheyName(t *testing.T) {
 	g.Expect(pod.InitContainers[0].Args).To(Equal([]string{"b"}))
 	g.Expect(pod.InitContainers[0].Resources.Limits.Memory().String()).To(Equal("1Gi"))
 }
+
+func FuzzOf(f *testing.F) {
+	f.Add(">=1.2 <2 || ~3.1-a", "- {deployment: a, replicas: 2, containers: [{name: a, args: [1], resources: {limits: {cpu: '1e-3'}}}]}")
+	f.Fuzz(func(t *testing.T, version, patches string) {
+		found, err := settings.Of(annotated("version", version, "patches", patches))
+		if err == nil && found.Range == nil {
+			t.Fatalf("the pin %q was passed over", version)
+		}
+		found.Range.Has(semver.MustParse("1.2.3-a+b"))
+		for _, patch := range found.Patches {
+			patch.ApplyTo(&appsv1.DeploymentSpec{Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: "a"}}}}})
+		}
+	})
+}

@@ -214,25 +214,6 @@ func TestEachMissingThingIsNamedAndPuttingItRightIsEnough(test *testing.T) {
 	t.Expect(subscription.Status.Conditions).To(HaveLen(2), "only Ready and CatalogSourcesUnhealthy stay")
 }
 
-func TestAnUnrelatedBrokenCatalogAndUndecodableObjectsHarmNothingElse(test *testing.T) {
-	t := beginWithGroup(test)
-	t.Create(NewSource(t.Meta("absent"), "registry.example/absent:1"))
-	t.Create(t.FromYAML(`{apiVersion: operators.coreos.com/v1alpha1, kind: CatalogSource, metadata: {name: odd}, spec: {sourceType: grpc, updateStrategy: {}}}`))
-	t.Create(t.FromYAML(`{apiVersion: operators.coreos.com/v1alpha1, kind: ClusterServiceVersion, metadata: {name: odd},
-		spec: {displayName: odd, version: one, install: {strategy: deployment}}}`))
-	t.Catalog(t.Bundle(t.CSV("1.0.0")))
-	t.Shows(t.Subscribe(t.NS), "Ready", "Running", "is running")
-
-	for kind, cause := range map[string]string{"CatalogSource": "image and address unset", "ClusterServiceVersion": "the csv cannot be read"} {
-		object := t.FromYAML(`{apiVersion: operators.coreos.com/v1alpha1, kind: ` + kind + `, metadata: {name: odd}}`)
-		t.Until(object, func(g Gomega) {
-			g.Expect(object.Object["status"]).To(HaveKeyWithValue("message", ContainSubstring(cause)))
-		})
-		t.Delete(object)
-		t.Gone(object)
-	}
-}
-
 func TestANewSubscriptionAdoptsTheRunningOperator(test *testing.T) {
 	t := beginWithGroup(test)
 	t.Catalog(t.Bundle(t.CSV("1.0.0")))

@@ -120,3 +120,16 @@ func TestHowAFileIsSavedMakesNoDifference(t *testing.T) {
 		NewWithT(t).Expect(load(text)).To(Equal(want))
 	})
 }
+
+func FuzzLoad(f *testing.F) {
+	f.Add(strings.ReplaceAll(full, "role: local", "playbook: ."))
+	f.Fuzz(func(t *testing.T, text string) {
+		t.Chdir(t.TempDir())
+		all, _ := load(text)
+		for _, watch := range all {
+			if watch.Kind == "" || watch.Playbook+watch.Role == "" || watch.Selector == nil {
+				t.Fatalf("%+v cannot run", watch)
+			}
+		}
+	})
+}

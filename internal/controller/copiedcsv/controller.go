@@ -56,7 +56,7 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 	if live != nil && (original == nil || !c.belongsIn(original, key.Namespace)) {
 		return c.Delete(ctx, live)
 	}
-	if live != nil && original.Annotations[kube.Unreadable] != "" {
+	if live != nil && original.Annotations[naming.Unreadable] != "" {
 		return nil
 	}
 	if live == nil {
@@ -76,7 +76,7 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 }
 
 func copiable(csv *kube.CSV) bool {
-	return csv.Status.Phase != "" && !tenancy.Refused(csv.Status.Reason) && csv.DeletionTimestamp == nil && csv.Annotations[kube.Unreadable] == ""
+	return csv.Status.Phase != "" && !tenancy.Refused(csv.Status.Reason) && csv.DeletionTimestamp == nil && csv.Annotations[naming.Unreadable] == ""
 }
 
 func (c *controller) groupOf(csv *kube.CSV) *operatorsv1.OperatorGroup {

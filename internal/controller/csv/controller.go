@@ -17,6 +17,7 @@ import (
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/lifecycle"
 	"davit.dev/davit/internal/metrics"
+	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/tenancy"
 )
 
@@ -59,7 +60,7 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 		return nil
 	}
 	p := &pass{controller: c, csv: csv, now: time.Now(), ancestors: c.Ancestors(csv), descendants: c.Descendants(csv), status: csv.Status.DeepCopy()}
-	if cause := csv.Annotations[kube.Unreadable]; cause != "" {
+	if cause := csv.Annotations[naming.Unreadable]; cause != "" {
 		unreadable := &tenancy.Refusal{Reason: v1alpha1.CSVReasonInvalidStrategy, Message: "the csv cannot be read: " + cause}
 		return p.report(ctx, lifecycle.Run(lifecycle.StateOf(csv), lifecycle.Facts{Refusal: unreadable}, nil))
 	}

@@ -8,11 +8,11 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/content"
 	"davit.dev/davit/internal/kube"
+	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/record"
@@ -61,7 +61,7 @@ func (r *run) load(ctx context.Context) error {
 		}
 		if it.kind() == naming.CSVKind {
 			csvs[step.Resolving] = &kube.CSV{}
-			if err := runtime.DefaultUnstructuredConverter.FromUnstructured(it.object.Object, csvs[step.Resolving]); err != nil {
+			if err := manifest.Decode(naming.JSON(it.object.Object), csvs[step.Resolving]); err != nil {
 				return plan.Invalidf("%s: %w", step.Resource.Name, err)
 			}
 			csvs[step.Resolving].Namespace = r.plan.Namespace

@@ -47,7 +47,7 @@ func Register(cluster *kube.Cluster) {
 func (c *controller) reconcile(ctx context.Context, key kube.Key) (err error) {
 	live, csv := c.Conditions.Get(key.Namespace, key.Name), c.Original(key.Namespace, key.Name)
 	switch {
-	case c.Closing(key.Namespace), csv != nil && (csv.DeletionTimestamp != nil || csv.Annotations[kube.Unreadable] != ""):
+	case c.Closing(key.Namespace), csv != nil && (csv.DeletionTimestamp != nil || csv.Annotations[naming.Unreadable] != ""):
 		return nil
 	case csv != nil && live == nil:
 		live = &condition{ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: key.Name, Labels: naming.ComponentLabels(csv)}}

@@ -119,15 +119,17 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 	p := &pass{controller: c, key: key}
 	p.heads = sync.OnceValue(p.findHeads)
 	var deleted []*subscription
+	var failures []error
 	for _, cached := range c.Subscriptions.In(key.Namespace) {
 		s := &subscription{Subscription: cached, status: cached.Status.DeepCopy()}
 		if s.Settings, s.invalid = settings.Of(cached); cached.DeletionTimestamp != nil {
 			deleted = append(deleted, s)
 		} else if cached.Spec != nil {
 			p.subscriptions = append(p.subscriptions, s)
+		} else if cause := cached.Annotations[naming.Unreadable]; cause != "" {
+			failures = append(failures, p.reportUnreadable(ctx, s, cause))
 		}
 	}
-	var failures []error
 	for _, s := range deleted {
 		failures = append(failures, p.uninstall(ctx, s))
 	}
@@ -163,6 +165,11 @@ func (p *pass) writeStatus(ctx context.Context, s *subscription) error {
 		p.announce(s)
 	}
 	return err
+}
+
+func (p *pass) reportUnreadable(ctx context.Context, s *subscription, cause string) error {
+	s.setReady(settings.SettingInvalid, "the spec cannot be read: "+cause+"; nothing changes until that is corrected")
+	return client.IgnoreNotFound(p.writeStatus(ctx, s))
 }
 
 // report writes a Subscription's status if it has changed, and labels the parts of its Operator.
