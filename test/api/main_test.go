@@ -2,10 +2,12 @@
 package api_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"log"
 	"log/slog"
 	"os"
@@ -13,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -61,7 +64,7 @@ func run(m *testing.M) (err error) {
 	if err != nil {
 		return err
 	}
-	logger := logr.FromSlogHandler(slog.NewTextHandler(output, nil))
+	logger := logr.FromSlogHandler(slog.NewTextHandler(io.MultiWriter(output, &panicked), nil))
 	runtimelog.SetLogger(logger)
 	klog.SetLogger(logger)
 
@@ -96,6 +99,25 @@ func run(m *testing.M) (err error) {
 	startDavit(plane.Davit)
 	defer func() { stopDavit(); cancel() }()
 	m.Run()
+	return panicked.first()
+}
+
+// panicked reads the log for what a loop has recovered from, which would otherwise go unseen.
+var panicked panics
+
+type panics struct{ line atomic.Pointer[string] }
+
+func (p *panics) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("panic: ")) {
+		p.line.CompareAndSwap(nil, new(string(line)))
+	}
+	return len(line), nil
+}
+
+func (p *panics) first() error {
+	if line := p.line.Load(); line != nil {
+		return errors.New(strings.ReplaceAll(*line, `\n`, "\n"))
+	}
 	return nil
 }
 
