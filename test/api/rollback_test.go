@@ -134,6 +134,22 @@ func TestAFailedReleaseIsSupersededOnlyByOneThatCoversTheLastHealthyVersion(test
 	t.Shows(subscription, settings.RollbackAvailable, "LastHealthyVersion", "1.0.0")
 }
 
+func TestReleasesThatAllFailedStayUntilOneRuns(test *testing.T) {
+	t := beginWithGroup(test)
+	bundles := []publish.Files{
+		t.Bundle(t.CSV("1.0.0", fails)), t.Bundle(t.CSV("2.0.0", fails, Replaces(name(t, "1.0.0")))), t.Bundle(t.CSV("3.0.0", Replaces(name(t, "2.0.0")))),
+	}
+	t.Catalog(bundles[0])
+	subscription := t.Subscribe(t.NS, settings.OnFailure, settings.Rollback)
+	t.Ready(subscription, settings.OperatorNotRunning, name(t, "1.0.0")+" is Failed")
+	t.Publish(bundles[:2]...)
+	t.Ready(subscription, settings.OperatorNotRunning, name(t, "2.0.0")+" is Failed: install failed: deployment app exceeded its progress deadline")
+	t.Consistently(func() []string { return originals(t) }).Should(ConsistOf(name(t, "1.0.0"), name(t, "2.0.0")))
+	t.Publish(bundles...)
+	t.Ready(subscription, settings.Running, name(t, "3.0.0")+" is running")
+	t.Expect(originals(t)).To(ConsistOf(name(t, "3.0.0")))
+}
+
 func TestARollbackTakesBackConversionAndAPIsBeforeTheFailedVersionGoes(test *testing.T) {
 	t := begin(test)
 	t.Group()

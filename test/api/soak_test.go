@@ -38,18 +38,21 @@ type tenant struct {
 	*T
 	releases   []publish.Files
 	published  int
+	headRuns   bool
 	subscribed bool
 	widgets    []*unstructured.Unstructured
 }
 
 // publishNext keeps the last few releases, each of which covers all before it. One in five never runs.
-func (t *tenant) publishNext(random *rand.Rand) {
-	t.published++
+func (t *tenant) publishNext(random *rand.Rand) { t.publish(random.IntN(5) > 0) }
+
+func (t *tenant) publish(runs bool) {
+	t.published, t.headRuns = t.published+1, runs
 	version := fmt.Sprintf("1.%d.0", t.published)
 	options := []Option{Owns(t.CRD()), Permits(Rule("pods")), ClusterPermits(Rule("nodes")), Replaces(name(t.T, fmt.Sprintf("1.%d.0", t.published-1))), func(csv *CSV) {
 		csv.Annotations = map[string]string{"olm.skipRange": "<" + version}
 	}}
-	if random.IntN(5) == 0 {
+	if !runs {
 		options = append(options, fails)
 	}
 	t.releases = append(t.releases[max(0, len(t.releases)-2):], t.Bundle(t.CSV(version, options...), t.CRD(), clusterRole(t.NS), configMap("shipped", nil)))
@@ -88,6 +91,11 @@ func (t *tenant) settled(g Gomega) {
 		g.Expect(ready.Reason).To(BeElementOf(settings.Running, settings.OperatorNotRunning), ready.Message)
 		if ready.Reason != settings.Running {
 			g.Expect(ready.Message).To(ContainSubstring("progress deadline"))
+			// Releases that all failed stay until one has run, since there is none to go back to.
+			givenUp := t.Names(&olm.ClusterServiceVersionList{}, client.InNamespace(t.NS), client.HasLabels{naming.GivenUpFor})
+			if len(givenUp) > 0 && !t.headRuns && subscription.Status.GetCondition(settings.RollbackAvailable).Status != corev1.ConditionTrue {
+				t.publish(true)
+			}
 		}
 		g.Expect(csvs).To(ConsistOf(subscription.Status.InstalledCSV), ready.Message)
 	} else {
