@@ -7,7 +7,7 @@ cd "$(dirname "$0")/../.."
 if [[ -z ${REGISTRY:-} ]]; then
   export CLUSTER=${CLUSTER:-7}
   AUDIT=1 test/cluster up
-  trap '[[ $? == 0 ]] || test/cluster report; test/cluster down' EXIT
+  trap '[[ $? == 0 ]] || test/cluster report || true; test/cluster down' EXIT
   eval "$(test/cluster env)"
 fi
 make deploy REGISTRY="$REGISTRY" FLAGS='--global-catalog-namespace=openshift-marketplace --mirror nodes-only.example=127.0.0.1:1'
