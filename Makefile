@@ -2,7 +2,7 @@ export CGO_ENABLED := 0
 export DAVIT_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/davit/tools
 export PATH := $(PATH):$(DAVIT_TOOLS)/bin
 WITH_ANSIBLE := PATH="$(DAVIT_TOOLS)/ansible/bin:$$PATH" ANSIBLE_COLLECTIONS_PATH="$(DAVIT_TOOLS)/collections"
-# gRPC's trace pages use html/template, for which the linker would keep every method: a fifth of the program.
+# gRPC's trace pages use html/template, for which the linker would keep every method: a sixth of the program.
 BUILD := go build -tags grpcnotrace -ldflags='-s -w'
 
 .PHONY: build image release test e2e demo deploy bench bench-compare bench-ansible lint tools ansible

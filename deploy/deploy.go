@@ -12,7 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	// This is text/template without method calls, for whose sake the linker would keep every method: a fifth of the program.
+	// This is text/template without method calls, for whose sake the linker would keep every method: a sixth of the program.
 	template "github.com/DataDog/datadog-agent/pkg/template/text"
 	"github.com/operator-framework/api/crds"
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
