@@ -1,7 +1,6 @@
 package api_test
 
 import (
-	"fmt"
 	"testing"
 
 	. "github.com/onsi/gomega"
@@ -38,7 +37,11 @@ func TestAnUnrelatedBrokenCatalogAndUndecodableObjectsHarmNothingElse(test *test
 	t.Annotate(subscription, settings.Patches, `[{deployment: app, containers: [{name: a, resources: `+endless+`}]}]`)
 	t.Ready(subscription, settings.SettingInvalid, overLimit)
 	for object, cause := range odd {
-		t.Until(object, func(g Gomega) { g.Expect(fmt.Sprint(object.Object["status"])).To(ContainSubstring(cause)) })
+		says := HaveKeyWithValue("message", ContainSubstring(cause))
+		if object.GetKind() == olm.SubscriptionKind {
+			says = HaveKeyWithValue("conditions", ContainElement(And(HaveKeyWithValue("type", string(settings.Ready)), says)))
+		}
+		t.Until(object, func(g Gomega) { g.Expect(object.Object["status"]).To(says) })
 	}
 
 	davit := func(args ...string) transcript.Result {
