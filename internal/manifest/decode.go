@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 )
 
-// Kubernetes' library works a quantity out in full, which for 1e-999999999 takes hours.
+// Kubernetes' library works a quantity out in full, which for 1e-999999999 is a billion digits.
 const maxQuantityLength = 100
 
 var longExponent = regexp.MustCompile(`[eE][+-]?0*[1-9][0-9]{3}`)

@@ -131,7 +131,8 @@ func (s *Survey) findOLM(c *live.Client) error {
 
 func (s *Survey) readOperators(c *live.Client) (err error) {
 	s.Cluster, err = c.Read(metav1.NamespaceAll)
-	err, s.PackageServer = cmp.Or(err, s.Unreadable()), nil
+	err = cmp.Or(err, s.Unreadable())
+	s.PackageServer = nil
 	if at := slices.IndexFunc(s.CSVs, func(csv kube.CSV) bool { return csv.Namespace == s.Namespace && csv.Name == naming.PackageServer }); at >= 0 {
 		s.PackageServer, s.CSVs = s.CSVs[at].DeepCopy(), slices.Delete(s.CSVs, at, at+1)
 	}

@@ -43,9 +43,10 @@ type tenant struct {
 	widgets    []*unstructured.Unstructured
 }
 
-// publishNext keeps the last few releases, each of which covers all before it. One in five never runs.
+// publishNext makes one release in five never run.
 func (t *tenant) publishNext(random *rand.Rand) { t.publish(random.IntN(5) > 0) }
 
+// publish keeps the last few releases, each of which covers all before it.
 func (t *tenant) publish(runs bool) {
 	t.published, t.headRuns = t.published+1, runs
 	version := fmt.Sprintf("1.%d.0", t.published)

@@ -46,19 +46,17 @@ func (c *controller) watch() {
 	wake := func(namespace string) { c.groups.Wake(kube.Key{Namespace: namespace}) }
 	c.Groups.OnChange(func(before, after *group) {
 		retargeted := before == nil || after == nil || before.UID != after.UID || !slices.Equal(before.Status.Namespaces, after.Status.Namespaces)
+		if retargeted || before.Generation != after.Generation {
+			wake(cmp.Or(after, before).Namespace)
+		} else {
+			c.wakeForRoles(after.Namespace)
+		}
 		for _, g := range []*group{before, after} {
-			if g == nil {
+			if g == nil || !retargeted {
 				continue
 			}
-			if retargeted || before.Generation != after.Generation {
-				wake(g.Namespace)
-			} else {
-				c.wakeForRoles(g.Namespace)
-			}
 			for _, target := range g.Status.Namespaces {
-				if retargeted {
-					c.labels.Wake(kube.Key{Name: target})
-				}
+				c.labels.Wake(kube.Key{Name: target})
 			}
 		}
 	})
