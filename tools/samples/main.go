@@ -15,7 +15,8 @@ import (
 // faults are edits to the last sample, each of which makes a release that cannot run.
 var faults = []struct{ version, old, new string }{
 	{"2.1.0", samples.OperatorImage, "registry.example/samples/operator:absent"},
-	{"2.2.0", "args: [greeter]", "args: [greter]"},
+	// Without a probe, a container that crashes may count as ready for a moment.
+	{"2.2.0", "args: [greeter]", "args: [greter]\n                    readinessProbe: {tcpSocket: {port: 8081}}"},
 	{"2.3.0", "args: [greeter]", "args: [greeter]\n                    resources: {requests: {memory: 1Pi}}"},
 }
 
