@@ -1,4 +1,4 @@
-// Package apply is the one path by which Davit makes an object what it should be.
+// Package apply makes an object what it should be. Whether it may be written at all is for package install to say.
 package apply
 
 import (
@@ -26,6 +26,9 @@ const Stamp = "davit.dev/applied"
 // earlierManagers wrote objects by POST and PUT: Davit, and OLM's two controllers.
 var earlierManagers = sets.New(kube.FieldManager, "olm", "catalog")
 
+// IsOwnManager reports whether a field manager is Davit, or OLM before it.
+func IsOwnManager(name string) bool { return earlierManagers.Has(name) }
+
 // Result says what Ensure found.
 type Result struct {
 	// Changed is set for a created object too.
@@ -39,16 +42,16 @@ type Adjust func(desired, live *unstructured.Unstructured) error
 
 // Ensure creates an object or brings it up to date, and writes nothing if it is.
 // Fields that others set, owner references and component labels all stay.
-func Ensure(ctx context.Context, c *kube.Cluster, object client.Object, adjust ...Adjust) (Result, error) {
-	return ensure(ctx, c, object, adjust, func(live, desired *unstructured.Unstructured) bool {
+func Ensure(ctx context.Context, c *kube.Cluster, actor kube.Actor, object client.Object, adjust ...Adjust) (Result, error) {
+	return ensure(ctx, c, actor, object, adjust, func(live, desired *unstructured.Unstructured) bool {
 		// What OLM made has no stamp, and needs none until it changes.
 		return covers(live.Object, desired.Object) || live.GetAnnotations()[Stamp] == "" && live.GetLabels()[naming.Managed] != "" && coversUnstamped(live, desired)
 	})
 }
 
 // Restore is Ensure for an object whose wanted form has not changed, so that another stamp is no reason to write.
-func Restore(ctx context.Context, c *kube.Cluster, object client.Object, adjust ...Adjust) (Result, error) {
-	return ensure(ctx, c, object, adjust, coversUnstamped)
+func Restore(ctx context.Context, c *kube.Cluster, actor kube.Actor, object client.Object, adjust ...Adjust) (Result, error) {
+	return ensure(ctx, c, actor, object, adjust, coversUnstamped)
 }
 
 func coversUnstamped(live, desired *unstructured.Unstructured) bool {
@@ -59,29 +62,65 @@ func coversUnstamped(live, desired *unstructured.Unstructured) bool {
 
 // HasContent reports whether a live object has all that is desired of it outside its metadata.
 func HasContent(live, desired *unstructured.Unstructured) bool {
+	return len(Differences(live, desired)) == 0
+}
+
+// Differences lists the fields, down to the second level, in which a live object lacks what is desired outside its metadata.
+func Differences(live, desired *unstructured.Unstructured) (fields []string) {
 	content := desired.DeepCopy().Object
 	delete(content, "metadata")
 	dropNulls(content)
-	return covers(live.Object, content)
+	for key, value := range content {
+		children, isMap := value.(map[string]any)
+		if !isMap && !covers(live.Object[key], value) {
+			fields = append(fields, key)
+		}
+		liveChildren, _ := live.Object[key].(map[string]any)
+		for name, child := range children {
+			if !covers(liveChildren[name], child) {
+				fields = append(fields, key+"."+name)
+			}
+		}
+	}
+	slices.Sort(fields)
+	return fields
+}
+
+// Create is Ensure for an object that is known to be absent.
+func Create(ctx context.Context, c *kube.Cluster, actor kube.Actor, object client.Object) (Result, error) {
+	result, err := create(ctx, c, actor, object, nil)
+	return result, about(c, object, err)
+}
+
+// Onto writes an object whatever the live one holds, and fails with a conflict if that is no longer as it was read.
+func Onto(ctx context.Context, c *kube.Cluster, actor kube.Actor, object client.Object, live *unstructured.Unstructured) (metav1.Object, error) {
+	desired, err := prepare(c, object, live, nil)
+	if err != nil {
+		return nil, err
+	}
+	return desired, about(c, object, change(ctx, c, actor, desired, live))
+}
+
+func about(c *kube.Cluster, object client.Object, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s %s: %w", c.KindOf(object).Kind, object.GetName(), err)
 }
 
 // All ensures objects in order.
-func All(ctx context.Context, c *kube.Cluster, objects []client.Object, adjust ...Adjust) error {
+func All(ctx context.Context, c *kube.Cluster, actor kube.Actor, objects []client.Object, adjust ...Adjust) error {
 	for _, object := range objects {
-		if _, err := Ensure(ctx, c, object, adjust...); err != nil {
+		if _, err := Ensure(ctx, c, actor, object, adjust...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func ensure(ctx context.Context, c *kube.Cluster, object client.Object, adjust []Adjust, current func(live, desired *unstructured.Unstructured) bool) (_ Result, err error) {
+func ensure(ctx context.Context, c *kube.Cluster, actor kube.Actor, object client.Object, adjust []Adjust, current func(live, desired *unstructured.Unstructured) bool) (_ Result, err error) {
 	kind := c.KindOf(object)
-	defer func() {
-		if err != nil {
-			err = fmt.Errorf("%s %s: %w", kind.Kind, object.GetName(), err)
-		}
-	}()
+	defer func() { err = about(c, object, err) }()
 	if cached := c.Cached(object); cached != nil {
 		live, err := render.Unstructured(cached)
 		if err != nil {
@@ -92,12 +131,12 @@ func ensure(ctx context.Context, c *kube.Cluster, object client.Object, adjust [
 			return Result{Object: cached}, err
 		}
 	} else if !c.MayExist(object) {
-		return create(ctx, c, object, adjust)
+		return create(ctx, c, actor, object, adjust)
 	}
 	// Davit reads for itself: a scoped service account needs only the rights to write.
 	live := kube.Empty(kind)
-	if err := c.Reader.Get(kube.As(ctx, ""), client.ObjectKeyFromObject(object), live); apierrors.IsNotFound(err) {
-		return create(ctx, c, object, adjust)
+	if err := c.Reader.Get(ctx, client.ObjectKeyFromObject(object), live); apierrors.IsNotFound(err) {
+		return create(ctx, c, actor, object, adjust)
 	} else if err != nil {
 		return Result{}, err
 	}
@@ -105,19 +144,19 @@ func ensure(ctx context.Context, c *kube.Cluster, object client.Object, adjust [
 	if err != nil || current(live, desired) {
 		return Result{Object: live}, err
 	}
-	err = change(ctx, c, desired, live)
-	if Immutable(err) && !holdsData(kind.Kind) {
-		return Result{Changed: true, Object: desired}, Replace(ctx, c, live, desired)
+	err = change(ctx, c, actor, desired, live)
+	if immutable(err) && !holdsData(kind.Kind) {
+		return Result{Changed: true, Object: desired}, replace(ctx, c, actor, live, desired)
 	}
 	return Result{Changed: desired.GetResourceVersion() != live.GetResourceVersion(), Object: desired}, err
 }
 
-func create(ctx context.Context, c *kube.Cluster, object client.Object, adjust []Adjust) (Result, error) {
+func create(ctx context.Context, c *kube.Cluster, actor kube.Actor, object client.Object, adjust []Adjust) (Result, error) {
 	desired, err := prepare(c, object, nil, adjust)
 	if err != nil {
 		return Result{}, err
 	}
-	return Result{Created: true, Changed: true, Object: desired}, c.Create(ctx, desired)
+	return Result{Created: true, Changed: true, Object: desired}, c.Create(ctx, actor, desired)
 }
 
 // prepare returns what is to be sent.
@@ -141,7 +180,7 @@ func prepare(c *kube.Cluster, object client.Object, live *unstructured.Unstructu
 	}
 	if live != nil {
 		desired.SetLabels(naming.Merge(naming.ComponentLabels(live), labels))
-		desired.SetOwnerReferences(joinReferences(live.GetOwnerReferences(), references))
+		desired.SetOwnerReferences(JoinReferences(live.GetOwnerReferences(), references))
 	}
 	return desired, nil
 }
@@ -164,8 +203,8 @@ func withoutSharedMetadata(object *unstructured.Unstructured) []any {
 	return []any{labels, object.GetAnnotations(), content}
 }
 
-// joinReferences adds references to the live ones. One to an earlier object of the same kind and name gives way.
-func joinReferences(live, added []metav1.OwnerReference) []metav1.OwnerReference {
+// JoinReferences adds references to the live ones. One to an earlier object of the same kind and name gives way.
+func JoinReferences(live, added []metav1.OwnerReference) []metav1.OwnerReference {
 	for _, ref := range added {
 		at := slices.IndexFunc(live, func(r metav1.OwnerReference) bool {
 			return r.UID == ref.UID || r.Kind == ref.Kind && r.Name == ref.Name
@@ -179,7 +218,7 @@ func joinReferences(live, added []metav1.OwnerReference) []metav1.OwnerReference
 	return live
 }
 
-func change(ctx context.Context, c *kube.Cluster, desired, live *unstructured.Unstructured) error {
+func change(ctx context.Context, c *kube.Cluster, actor kube.Actor, desired, live *unstructured.Unstructured) error {
 	// Without taking over what a POST or OLM set, a field that a new version drops would stay for ever.
 	takeover, err := csaupgrade.UpgradeManagedFieldsPatch(live, earlierManagers, kube.FieldManager)
 	if err != nil {
@@ -188,7 +227,7 @@ func change(ctx context.Context, c *kube.Cluster, desired, live *unstructured.Un
 	version := live.GetResourceVersion()
 	if takeover != nil {
 		// It changes no content, and without it a rehearsal would be refused for the old items in a list.
-		written, err := c.Patch(kube.InEarnest(kube.As(ctx, "")), live, types.JSONPatchType, takeover)
+		written, err := c.Patch(kube.InEarnest(ctx), kube.Davit, live, types.JSONPatchType, takeover)
 		if err != nil {
 			return err
 		}
@@ -196,51 +235,33 @@ func change(ctx context.Context, c *kube.Cluster, desired, live *unstructured.Un
 	}
 	desired.SetResourceVersion(version)
 	for {
-		if err := c.Apply(ctx, desired); !dropRefusedField(desired.Object, err) {
+		if err := c.Apply(ctx, actor, desired); !dropRefusedField(desired.Object, err) {
 			return err
 		}
 	}
 }
 
-// Immutable reports whether a write was refused for changing a field that cannot change.
-func Immutable(err error) bool {
-	return apierrors.IsInvalid(err) && slices.ContainsFunc([]string{"immutable", "cannot change", "may not change", "may not be changed"},
-		func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
-}
-
-func holdsData(kind string) bool {
-	return kind == "ConfigMap" || kind == "Secret" || kind == kube.CRDKind.Kind
-}
-
-// Replace deletes an object and creates its new form, having checked that the new form is valid and allowed.
-func Replace(ctx context.Context, c *kube.Cluster, live, desired client.Object) error {
-	desired.SetResourceVersion("")
-	desired.SetUID("")
-	if err := c.Create(kube.Rehearse(ctx), desired.DeepCopyObject().(client.Object)); client.IgnoreAlreadyExists(err) != nil {
-		return err
-	}
-	if err := c.Delete(ctx, live); err != nil || kube.Rehearsing(ctx) {
-		return err
-	}
-	return c.Create(ctx, desired)
-}
-
 // Prune deletes those of the objects that keep does not want.
-func Prune[T client.Object](ctx context.Context, c *kube.Cluster, objects []T, keep func(T) bool) error {
+func Prune[T client.Object](ctx context.Context, c *kube.Cluster, actor kube.Actor, objects []T, keep func(T) bool) error {
 	for _, object := range objects {
 		if keep != nil && keep(object) {
 			continue
 		}
-		if err := c.Delete(ctx, object); err != nil {
+		if err := c.Delete(ctx, actor, object); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Keep deletes those of the live objects that have no wanted one of their kind and name.
-func Keep(ctx context.Context, c *kube.Cluster, live, wanted []client.Object) error {
-	return Prune(ctx, c, live, func(object client.Object) bool {
+// Keep deletes those of the live objects that are Unwanted.
+func Keep(ctx context.Context, c *kube.Cluster, actor kube.Actor, live, wanted []client.Object) error {
+	return Prune(ctx, c, actor, Unwanted(c, live, wanted), nil)
+}
+
+// Unwanted lists those of the live objects that have no wanted one of their kind and name.
+func Unwanted(c *kube.Cluster, live, wanted []client.Object) []client.Object {
+	return slices.DeleteFunc(slices.Clone(live), func(object client.Object) bool {
 		return slices.ContainsFunc(wanted, func(w client.Object) bool { return w.GetName() == object.GetName() && c.KindOf(w) == c.KindOf(object) })
 	})
 }

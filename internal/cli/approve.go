@@ -4,16 +4,18 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/types"
 
 	"davit.dev/davit/internal/explain"
+	"davit.dev/davit/internal/install"
 )
 
 // advance follows an operator to rest, approving each plan on the way that it is told to.
-// An approved plan that comes back has found values that it would drop, and is never approved twice in one go.
+// An approved plan that comes back has found something that needs consent, and is never approved twice in one go.
 func (c *command) advance(o *explain.Operator, approved types.UID, agree func(*explain.Operator) (bool, error)) (_ *explain.Operator, err error) {
 	for ; ; approved = o.Plan.UID {
 		if o, err = c.follow(o, false, func(o *explain.Operator) bool { return atRest(o) || awaitsApproval(o) }); err != nil || !awaitsApproval(o) {
@@ -31,30 +33,24 @@ func (c *command) advance(o *explain.Operator, approved types.UID, agree func(*e
 	}
 }
 
-// cameBack waits for the plan's status, which is written after its approval is taken back.
+// cameBack waits for the plan's status, which is written after its requests.
 func (c *command) cameBack(o *explain.Operator) (_ *explain.Operator, err error) {
 	if o, err = c.follow(o, true, func(o *explain.Operator) bool { return o.Waiting() == nil || o.Plan.Status.Message != "" }); err != nil {
 		return o, err
 	}
-	return o, cmp.Or(refuseLoss(o), exitf(exitNo, "the approval was taken back; see: %s", o.Command("why")))
+	return o, cmp.Or(consent{}.refuse(o), exitf(exitNo, "the approval was taken back; see: %s", o.Command("why")))
 }
 
-func refuseLoss(o *explain.Operator) error {
-	if o.Waiting() == nil || o.Plan.Status.Message == "" {
-		return nil
-	}
-	return exitf(exitNo, "InstallPlan %s is not approved: %s\nSave those values, and then: %s", o.Plan.Name, o.Plan.Status.Message, o.Command("approve", "--allow-data-loss"))
-}
-
-// approve holds only for the plan as it was seen, with no warning added since.
+// approve holds only for the plan that was seen. It consents to nothing.
 func (c *command) approve(seen *v1alpha1.InstallPlan) error {
 	c.progress.linef("Approving InstallPlan %s for %s.", seen.Name, strings.Join(seen.Spec.ClusterServiceVersionNames, ", "))
 	current := seen.DeepCopy()
 	return c.cluster.Edit(current, func() error {
-		if current.UID != seen.UID || current.Status.Message != seen.Status.Message {
+		if current.UID != seen.UID {
 			return fmt.Errorf("InstallPlan %s has changed meanwhile, and is not approved", seen.Name)
 		}
 		current.Spec.Approved = true
+		delete(current.Annotations, install.AwaitsConsent) // Davit looks again at once, and asks anew if it must.
 		return nil
 	})
 }
@@ -68,20 +64,25 @@ func refusePaused(o *explain.Operator) error {
 
 func approveCommand() *cobra.Command {
 	c := newCommand("approve OPERATOR", "Approve the one plan that waits, and follow it", cobra.ExactArgs(1),
-		"davit approve greeter", "davit approve greeter --plan install-1a2b3")
+		"davit approve greeter", "davit approve greeter --plan install-1a2b3", "davit approve greeter --allow-data-loss --save-to dropped.json")
 	c.waitFlags()
 	reviewed := c.Flags().String("plan", "", "approve only if this is the plan that waits")
-	allowLoss := c.Flags().Bool("allow-data-loss", false, "approve a plan that has named stored values which it would drop")
+	var agreed consent
+	c.Flags().BoolVar(&agreed.dataLoss, "allow-data-loss", false, "save the stored values that the plan has named, and consent to dropping them")
+	c.Flags().StringVar(&agreed.saveTo, "save-to", "", "the new file for those values (default: PLAN-dropped-TIME.json)")
+	c.Flags().BoolVar(&agreed.handOver, "hand-over", false, "give the operator the objects that the plan has named as someone else's")
 	return c.onSubscription(func(o *explain.Operator, _ []string) error {
 		switch {
 		case o.Waiting() == nil:
 			return noPlanWaits(o)
 		case *reviewed != "" && *reviewed != o.Plan.Name:
 			return exitf(exitNo, "the plan that waits is %s, not %s; review it: %s", o.Plan.Name, *reviewed, o.Command("diff"))
-		case !*allowLoss && refuseLoss(o) != nil:
-			return refuseLoss(o)
 		}
-		if err := refusePaused(o); err != nil {
+		if err := cmp.Or(agreed.refuse(o), refusePaused(o)); err != nil {
+			return err
+		}
+		defaultFile := fmt.Sprintf("%s-dropped-%s.json", o.Plan.Name, time.Now().UTC().Format("20060102-150405"))
+		if err := c.giveConsent(o.Plan, cmp.Or(agreed.saveTo, defaultFile)); err != nil {
 			return err
 		}
 		if err := c.approve(o.Plan); err != nil || c.noWait {
@@ -139,7 +140,7 @@ func upgradeCommand() *cobra.Command {
 
 // review shows a plan, and asks whether to go ahead.
 func (c *command) review(o *explain.Operator) (bool, error) {
-	if err := refuseLoss(o); err != nil {
+	if err := (consent{}).refuse(o); err != nil {
 		return false, err
 	}
 	diff, err := c.diff(o.Plan)

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"davit.dev/davit/internal/explain"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/naming"
@@ -26,6 +27,8 @@ type planDiff struct {
 	Installs []string `json:"installs"`
 	// DataLoss names the stored values that the plan would drop.
 	DataLoss string `json:"dataLoss,omitempty"`
+	// NotOwned names the objects that would have to be handed over.
+	NotOwned string `json:"notOwned,omitempty"`
 	review.Diff
 	Notes []string `json:"notes,omitempty"`
 }
@@ -51,7 +54,12 @@ func noPlanWaits(o *explain.Operator) error {
 }
 
 func (c *command) diff(waiting *v1alpha1.InstallPlan) (*planDiff, error) {
-	diff := &planDiff{Plan: waiting.Name, Installs: waiting.Spec.ClusterServiceVersionNames, DataLoss: waiting.Status.Message}
+	diff := &planDiff{Plan: waiting.Name, Installs: waiting.Spec.ClusterServiceVersionNames}
+	if slices.ContainsFunc(install.RequestsOf(waiting), func(request install.Request) bool { return request.Annotation == install.MayDrop }) {
+		diff.DataLoss = waiting.Status.Message
+	} else if len(install.RequestsOf(waiting)) > 0 {
+		diff.NotOwned = waiting.Status.Message
+	}
 	after, err := review.Planned(waiting.Namespace, waiting.Status, c.pullBundle)
 	if err != nil {
 		return nil, fmt.Errorf("what InstallPlan %s would change cannot be shown: %w", waiting.Name, err)
@@ -115,6 +123,9 @@ func (c *command) existing(namespace string, names []*review.Object) (found []*r
 
 func (d *planDiff) write(out *console) {
 	out.linef("InstallPlan %s installs %s.", d.Plan, strings.Join(d.Installs, ", "))
+	if d.NotOwned != "" {
+		out.heading("NOT THE OPERATOR'S: %s", d.NotOwned)
+	}
 	if d.DataLoss != "" {
 		out.heading("DATA LOSS: %s", d.DataLoss)
 	}

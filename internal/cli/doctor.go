@@ -17,6 +17,7 @@ import (
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 
 	"davit.dev/davit/internal/explain"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/naming"
@@ -64,6 +65,9 @@ func (c *command) examine(namespace string) ([]explain.Ailment, error) {
 	if err := cmp.Or(err, c.cluster.List(&checkup.Catalogs, namespace, "")); err != nil {
 		return nil, err
 	}
+	if checkup.LeftBehind, err = c.leftBehind(namespace); err != nil {
+		return nil, err
+	}
 	// The records come after the CSVs, for the same reason.
 	if namespace == metav1.NamespaceAll {
 		checkup.Recorded, err = c.recorded()
@@ -76,6 +80,22 @@ func (c *command) examine(namespace string) ([]explain.Ailment, error) {
 		checkup.Silent = nil
 	}
 	return cluster.Examine(checkup), err
+}
+
+// leftBehind lists the edited ConfigMaps and Secrets that no release ships any more, as far as the user may see them.
+func (c *command) leftBehind(namespace string) (found []metav1.PartialObjectMetadata, _ error) {
+	for _, kind := range []string{"ConfigMap", "Secret"} {
+		list := &metav1.PartialObjectMetadataList{}
+		list.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind(kind + "List"))
+		if err := c.cluster.List(list, namespace, install.LeftBehind); err != nil && !apierrors.IsForbidden(err) {
+			return nil, err
+		}
+		for _, object := range list.Items {
+			object.Kind = kind
+			found = append(found, object)
+		}
+	}
+	return found, nil
 }
 
 func (c *command) recorded() (sets.Set[types.UID], error) {

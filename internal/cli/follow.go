@@ -68,7 +68,7 @@ func awaitsApproval(o *explain.Operator) bool {
 // atRest says that a version runs, and that nothing more happens unless someone approves it.
 // Ready alone will not do, as an approval changes nothing in the Subscription to make that out of date.
 func atRest(o *explain.Operator) bool {
-	underWay := o.Plan != nil && o.Plan.Spec.Approved && o.Plan.Status.Phase != v1alpha1.InstallPlanPhaseFailed &&
+	underWay := o.Plan != nil && o.Plan.Spec.Approved && o.Waiting() == nil && o.Plan.Status.Phase != v1alpha1.InstallPlanPhaseFailed &&
 		o.Subscription.Status.CurrentCSV != "" && (o.CSV == nil || o.CSV.Name != o.Subscription.Status.CurrentCSV)
 	return o.Runs() && len(o.Older) == 0 && !underWay && (o.State() == explain.Ready || awaitsApproval(o))
 }

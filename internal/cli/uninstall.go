@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -16,6 +17,8 @@ import (
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/explain"
+	"davit.dev/davit/internal/install"
+	"davit.dev/davit/internal/install/crdcheck"
 	"davit.dev/davit/internal/live"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
@@ -78,9 +81,9 @@ func (c *command) planRemoval(cluster *explain.Cluster, o *explain.Operator, del
 		return nil, err
 	}
 	for _, name := range o.OwnedCRDs() {
-		switch resources, err := c.resourcesOf(name); {
+		switch crd, resources, err := c.resourcesOf(name); {
 		case err == nil:
-			r.Data = append(r.Data, cluster.DataOf(o, name, resources))
+			r.Data = append(r.Data, cluster.DataOf(o, crd, resources))
 		case apierrors.IsNotFound(err):
 		case deleteData:
 			return nil, err
@@ -122,24 +125,18 @@ func (r *removal) listGoing(plans []v1alpha1.InstallPlan) error {
 	return err
 }
 
-// resourcesOf lists a CRD's custom resources in every namespace.
-func (c *command) resourcesOf(name string) ([]metav1.PartialObjectMetadata, error) {
-	crd := &extensionsv1.CustomResourceDefinition{}
+// resourcesOf reads a CRD, and lists its custom resources in every namespace.
+func (c *command) resourcesOf(name string) (*crdcheck.CRD, []metav1.PartialObjectMetadata, error) {
+	crd := &crdcheck.CRD{}
 	if err := c.cluster.Get("", name, crd); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	kind := schema.GroupVersionKind{Group: crd.Spec.Group, Kind: crd.Spec.Names.Kind}
-	for _, version := range crd.Spec.Versions {
-		// The stored version is the one that needs no conversion webhook, which may be down.
-		if version.Served && (version.Storage || kind.Version == "") {
-			kind.Version = version.Name
-		}
-	}
-	resources, err := c.cluster.ListMetadata(kind, "")
+	version := cmp.Or(crdcheck.ReadableVersion(crd), crdcheck.StorageVersion(crd))
+	resources, err := c.cluster.ListMetadata(schema.GroupVersionKind{Group: crd.Spec.Group, Version: version.Name, Kind: crd.Spec.Names.Kind}, "")
 	if err != nil { // Unwrapped, since "not found" here does not mean that there are none.
-		return nil, errors.New("listing " + name + ": " + err.Error())
+		return nil, nil, errors.New("listing " + name + ": " + err.Error())
 	}
-	return resources, nil
+	return crd, resources, nil
 }
 
 // maxNamed bounds the custom resources of one CRD that are listed for people.
@@ -214,10 +211,23 @@ func (c *command) uninstall(r *removal) error {
 	for _, csv := range slices.Backward(csvs) { // An older one that outlived its successor would start again.
 		objects = append(objects, csv)
 	}
-	if err := c.cluster.RemoveAndWait(objects...); err != nil || !r.DeletesData {
+	if err := c.cluster.RemoveAndWait(objects...); err != nil {
 		return err
 	}
+	c.warnOfKeptConversions(o)
+	if !r.DeletesData {
+		return nil
+	}
 	return c.removeCRDs(r.Data)
+}
+
+func (c *command) warnOfKeptConversions(o *explain.Operator) {
+	for _, name := range o.OwnedCRDs() {
+		crd := &crdcheck.CRD{}
+		if c.cluster.Get("", name, crd) == nil && crd.Annotations[install.ConversionKept] != "" {
+			c.progress.linef("Warning: CRD %s: %s. Installing the operator again ends that.", name, crd.Annotations[install.ConversionKept])
+		}
+	}
 }
 
 func (c *command) removeResources(all []explain.Data) error {
@@ -238,7 +248,7 @@ func (c *command) removeCRDs(all []explain.Data) error {
 		if data.Shared {
 			continue
 		}
-		switch left, err := c.resourcesOf(data.CRD); {
+		switch _, left, err := c.resourcesOf(data.CRD); {
 		case client.IgnoreNotFound(err) != nil:
 			return err
 		case len(left) > 0:

@@ -3,12 +3,15 @@ package explain
 import (
 	"slices"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/install"
+	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/tenancy"
 )
 
@@ -42,9 +45,11 @@ type Data struct {
 }
 
 // DataOf sorts the custom resources of one of an operator's CRDs.
-func (c *Cluster) DataOf(o *Operator, crd string, resources []metav1.PartialObjectMetadata) Data {
+func (c *Cluster) DataOf(o *Operator, definition metav1.Object, resources []metav1.PartialObjectMetadata) Data {
+	crd := definition.GetName()
 	data, own, rivals := Data{CRD: crd, Names: []string{}}, sets.New(tenancy.MemberTargets(o.CSV)...), sets.New[string]()
-	rivalled := false
+	data.Shared = !c.isOwn(o, definition)
+	rivalled, served := false, o.hasServed(crd)
 	for i := range c.CSVs {
 		if csv := &c.CSVs[i]; !slices.Contains(o.CSVs(), csv) && slices.Contains(bundle.UsedCRDs(csv), crd) {
 			if data.Shared = true; csv.OwnsCRD(crd) {
@@ -58,13 +63,41 @@ func (c *Cluster) DataOf(o *Operator, crd string, resources []metav1.PartialObje
 		if resource.Namespace != "" {
 			alone = own.HasAny(resource.Namespace, metav1.NamespaceAll) && !rivals.HasAny(resource.Namespace, metav1.NamespaceAll)
 		}
-		if alone {
+		if alone && served {
 			data.Own, data.Names = append(data.Own, &resource), append(data.Names, Name(&resource))
 		} else {
 			data.Shared = true
 		}
 	}
 	return data
+}
+
+// isOwn reports whether an object is the operator's alone.
+func (c *Cluster) isOwn(o *Operator, object metav1.Object) bool {
+	operator := install.Operator{Namespace: o.Namespace, CSV: o.CSV.Name, Package: o.traits.Package}
+	for _, older := range o.Older {
+		operator.Relatives = append(operator.Relatives, older.Name)
+	}
+	ownership := install.OwnershipOf(object, operator, func(owner naming.Owner) (found []*CSV) {
+		for i := range c.CSVs {
+			if naming.CSVOwner(&c.CSVs[i]) == owner {
+				found = append(found, &c.CSVs[i])
+			}
+		}
+		return found
+	})
+	return ownership.Own && len(ownership.Peers) == 0
+}
+
+// hasServed reports whether any version of the operator that owns a CRD has ever run.
+// The objects of a CRD whose operator never did are someone else's, or are left from an earlier install.
+func (o *Operator) hasServed(crd string) bool {
+	succeeded := func(past v1alpha1.ClusterServiceVersionCondition) bool {
+		return past.Phase == v1alpha1.CSVPhaseSucceeded
+	}
+	return slices.ContainsFunc(o.CSVs(), func(csv *CSV) bool {
+		return csv.OwnsCRD(crd) && slices.ContainsFunc(csv.Status.Conditions, succeeded)
+	})
 }
 
 // Name is NAMESPACE/NAME, or the name of a cluster-scoped object.

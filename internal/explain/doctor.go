@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
 )
@@ -42,6 +43,8 @@ type Checkup struct {
 	Recorded sets.Set[types.UID]
 	// Parts are CRDs, copied CSVs, and the cluster-scoped objects that are labelled as a CSV's. They need every namespace's CSVs.
 	Parts []metav1.PartialObjectMetadata
+	// LeftBehind are the edited ConfigMaps and Secrets that no release ships any more.
+	LeftBehind []metav1.PartialObjectMetadata
 }
 
 type ailments []Ailment
@@ -94,6 +97,10 @@ func (c *Cluster) Examine(checkup Checkup) []Ailment {
 	}
 	found.plans(c)
 	found.parts(c, checkup.Parts)
+	for i := range checkup.LeftBehind {
+		object := &checkup.LeftBehind[i]
+		found.add(Orphaned, object.Kind, object, "its operator no longer ships it, and it stayed because it holds edits", "delete it once you need none of them")
+	}
 	slices.SortStableFunc(found, func(a, b Ailment) int { return cmp.Compare(b.Kind, a.Kind) })
 	return found
 }
@@ -149,7 +156,9 @@ func (a *ailments) parts(c *Cluster, parts []metav1.PartialObjectMetadata) {
 				used = used || owners.Has(naming.NewOwner(naming.CSVKind, csv.Namespace, csv.Name))
 			}
 			switch {
-			case len(naming.InstalledAlongside(part)) == 0 && part.Labels[naming.Managed] == "":
+			case part.Annotations[install.ConversionKept] != "":
+				a.add(Stuck, "CRD", part, part.Annotations[install.ConversionKept], "install its operator again")
+			case install.Predates(part), len(naming.InstalledAlongside(part)) == 0 && part.Labels[naming.Managed] == "":
 			case part.DeletionTimestamp != nil:
 				a.add(Stuck, "CRD", part, "its deletion waits for custom resources that have finalizers", "run its operator until they are gone")
 			case !used:

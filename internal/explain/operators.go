@@ -11,8 +11,10 @@ import (
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/resolve"
 	"davit.dev/davit/internal/settings"
@@ -196,13 +198,29 @@ func (o *Operator) Condition(kind v1alpha1.SubscriptionConditionType) string {
 	return o.Subscription.Status.GetCondition(kind).Message
 }
 
-// Waiting is the plan that waits for approval, or nil.
+// Waiting is the plan that waits for approval or for consent, or nil.
 func (o *Operator) Waiting() *v1alpha1.InstallPlan {
-	if o.Plan == nil || o.Plan.Spec.Approved || o.Plan.Status.Phase != v1alpha1.InstallPlanPhaseRequiresApproval {
+	if o.Plan == nil || o.Plan.Status.Phase != v1alpha1.InstallPlanPhaseRequiresApproval {
+		return nil
+	}
+	if o.Plan.Spec.Approved && len(install.RequestsOf(o.Plan)) == 0 {
 		return nil
 	}
 	return o.Plan
 }
+
+// ApproveCommand is the line that lets the waiting plan go on, with the flags for all that it asks.
+func (o *Operator) ApproveCommand() string {
+	flags := sets.New[string]()
+	if waiting := o.Waiting(); waiting != nil {
+		for _, request := range install.RequestsOf(waiting) {
+			flags.Insert(consentFlags[request.Annotation])
+		}
+	}
+	return o.Command("approve", sets.List(flags)...)
+}
+
+var consentFlags = map[string]string{install.MayDrop: "--allow-data-loss", install.HandOverTo: "--hand-over"}
 
 // Catalog is the Subscription's as NAMESPACE/NAME, or empty.
 func (o *Operator) Catalog() string {

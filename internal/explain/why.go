@@ -134,11 +134,7 @@ func (o *Operator) remedy(reason, message string) (remedy string, lasting bool) 
 }
 
 func (o *Operator) approval() string {
-	var flags []string
-	if waiting := o.Waiting(); waiting != nil && waiting.Status.Message != "" {
-		flags = []string{"--allow-data-loss"}
-	}
-	return fmt.Sprintf("review it: %s; then: %s", o.Command("diff"), o.Command("approve", flags...))
+	return fmt.Sprintf("review it: %s; then: %s", o.Command("diff"), o.ApproveCommand())
 }
 
 func (o *Operator) orUnpin() string {

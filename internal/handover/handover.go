@@ -54,7 +54,7 @@ func Open(ctx context.Context, cluster *kube.Cluster, helper string, source *v1a
 	installer.Name, installer.Image, installer.ImagePullPolicy = "install", helper, corev1.PullIfNotPresent
 	installer.Command, installer.Args = nil, []string{"handover", "install", program}
 	pod.Spec.InitContainers = []corev1.Container{installer}
-	if err := cluster.Create(ctx, pod); err != nil {
+	if err := cluster.Create(ctx, kube.Davit, pod); err != nil {
 		return nil, fmt.Errorf("starting a pod to pull %s: %w", reference, err)
 	}
 	opened := &Image{ctx: ctx, cluster: cluster, pod: pod, reference: reference}
@@ -113,5 +113,5 @@ func (i *Image) Read(dir string, limits image.Limits, read func(fs.FS) error) er
 func (i *Image) Close() {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(i.ctx), time.Minute)
 	defer cancel()
-	_ = i.cluster.Delete(ctx, i.pod) // Its deadline ends it otherwise, and it goes with its CatalogSource.
+	_ = i.cluster.Delete(ctx, kube.Davit, i.pod) // Its deadline ends it otherwise, and it goes with its CatalogSource.
 }

@@ -2,22 +2,13 @@ package kube
 
 import (
 	"context"
-	"net/http"
 	"sync"
-
-	"k8s.io/client-go/transport"
 )
 
 type (
-	userKey      struct{}
 	rehearsalKey struct{}
 	warningsKey  struct{}
 )
-
-// As makes the requests of a context in a user's name. The empty user is Davit.
-func As(ctx context.Context, user string) context.Context {
-	return context.WithValue(ctx, userKey{}, user)
-}
 
 // Rehearse makes the writes of a context dry runs.
 func Rehearse(ctx context.Context) context.Context {
@@ -51,13 +42,4 @@ func (warningCollector) HandleWarningHeaderWithContext(ctx context.Context, _ in
 		defer collected.Unlock()
 		collected.texts = append(collected.texts, text)
 	}
-}
-
-type impersonator struct{ next http.RoundTripper }
-
-func (i impersonator) RoundTrip(request *http.Request) (*http.Response, error) {
-	if user, _ := request.Context().Value(userKey{}).(string); user != "" {
-		return transport.NewImpersonatingRoundTripper(transport.ImpersonationConfig{UserName: user}, i.next).RoundTrip(request)
-	}
-	return i.next.RoundTrip(request)
 }

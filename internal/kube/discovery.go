@@ -90,7 +90,7 @@ func (c *Cluster) CRD(ctx context.Context, name string) (*extensionsv1.CustomRes
 	crd, _ := known.(*extensionsv1.CustomResourceDefinition)
 	if crd == nil || crd.UID != watched.UID || crd.Generation != watched.Generation || !Established(crd) && crd.ResourceVersion != watched.ResourceVersion {
 		crd = &extensionsv1.CustomResourceDefinition{}
-		if err := c.Reader.Get(As(ctx, ""), client.ObjectKey{Name: name}, crd); err != nil {
+		if err := c.Reader.Get(ctx, client.ObjectKey{Name: name}, crd); err != nil {
 			return nil, client.IgnoreNotFound(err)
 		}
 		for i, v := range crd.Spec.Versions {

@@ -108,7 +108,8 @@ var planIndexes = cache.Indexers{
 		for _, step := range plan.Status.Plan {
 			switch {
 			case step == nil:
-			case step.Status == v1alpha1.StepStatusWaitingForAPI:
+			case step.Status == v1alpha1.StepStatusCreated, step.Status == v1alpha1.StepStatusPresent:
+			case step.Resource.Kind == bundle.CRDKind:
 				_, group, _ := strings.Cut(step.Resource.Name, ".")
 				groups = append(groups, group)
 			case step.Status == v1alpha1.StepStatusUnknown:

@@ -25,7 +25,7 @@ const FieldManager = "davit"
 const answerWithMetadata = runtime.ContentTypeProtobuf + ";as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 // send makes a request about an object, gives the object the metadata of the answer, and waits for the stores to show the effect.
-func (c *Cluster) send(ctx context.Context, request *rest.Request, object client.Object) error {
+func (c *Cluster) send(ctx context.Context, actor Actor, request *rest.Request, object client.Object) error {
 	kind := c.KindOf(object)
 	mapping, err := c.client.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
 	if err != nil {
@@ -37,7 +37,7 @@ func (c *Cluster) send(ctx context.Context, request *rest.Request, object client
 		request.Param("dryRun", metav1.DryRunAll)
 	}
 	var written Metadata
-	if err := request.Do(ctx).Into(&written); err != nil {
+	if err := request.Do(actor.requests(ctx)).Into(&written); err != nil {
 		return err
 	}
 	object.SetName(written.Name)
@@ -74,29 +74,38 @@ func withJSON(request *rest.Request, body any) *rest.Request {
 }
 
 // Create posts an object, and fills in its identity and version.
-func (c *Cluster) Create(ctx context.Context, object client.Object) error {
-	return c.send(ctx, c.carrying(c.writer.Post(), object), object)
+func (c *Cluster) Create(ctx context.Context, actor Actor, object client.Object) error {
+	return c.send(ctx, actor, c.carrying(c.writer.Post(), object), object)
 }
 
 // Update replaces an object, and fills in its version.
-func (c *Cluster) Update(ctx context.Context, object client.Object) error {
-	return c.send(ctx, c.carrying(c.writer.Put().Name(object.GetName()), object), object)
+func (c *Cluster) Update(ctx context.Context, actor Actor, object client.Object) error {
+	return c.send(ctx, actor, c.carrying(c.writer.Put().Name(object.GetName()), object), object)
 }
 
 // Apply is a server-side apply that takes the fields it sets.
-func (c *Cluster) Apply(ctx context.Context, object *unstructured.Unstructured) error {
+func (c *Cluster) Apply(ctx context.Context, actor Actor, object *unstructured.Unstructured) error {
 	request := c.writer.Patch(types.ApplyPatchType).Name(object.GetName()).Param("fieldManager", FieldManager).Param("force", "true")
-	return c.send(ctx, request.Body(naming.JSON(object.Object)), object)
+	return c.send(ctx, actor, request.Body(naming.JSON(object.Object)), object)
 }
 
 // Delete removes that very object, and succeeds if it is gone already.
-func (c *Cluster) Delete(ctx context.Context, object client.Object) error {
+func (c *Cluster) Delete(ctx context.Context, actor Actor, object client.Object) error {
+	return c.delete(ctx, actor, object, metav1.DeletePropagationBackground)
+}
+
+// DeleteAlone is Delete, but leaves the objects that this one owns.
+func (c *Cluster) DeleteAlone(ctx context.Context, actor Actor, object client.Object) error {
+	return c.delete(ctx, actor, object, metav1.DeletePropagationOrphan)
+}
+
+func (c *Cluster) delete(ctx context.Context, actor Actor, object client.Object, propagation metav1.DeletionPropagation) error {
 	target := c.Reference(object)
-	options := &client.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &target.UID}, PropagationPolicy: new(metav1.DeletePropagationBackground)}
+	options := &client.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &target.UID}, PropagationPolicy: &propagation}
 	if Rehearsing(ctx) {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
-	if err := c.client.Delete(ctx, target, options); client.IgnoreNotFound(err) != nil {
+	if err := c.client.Delete(actor.requests(ctx), target, options); client.IgnoreNotFound(err) != nil {
 		return err
 	}
 	c.await(ctx, target, true)
@@ -111,14 +120,14 @@ func (c *Cluster) Reference(object client.Object) *Metadata {
 }
 
 // Patch sends a patch and returns the object's new metadata.
-func (c *Cluster) Patch(ctx context.Context, object client.Object, kind types.PatchType, patch []byte) (*Metadata, error) {
+func (c *Cluster) Patch(ctx context.Context, actor Actor, object client.Object, kind types.PatchType, patch []byte) (*Metadata, error) {
 	target := c.Reference(object)
-	return target, c.send(ctx, c.writer.Patch(kind).Name(target.Name).Body(patch), target)
+	return target, c.send(ctx, actor, c.writer.Patch(kind).Name(target.Name).Body(patch), target)
 }
 
 // Change writes what edit does to a copy of an object, if anything, and returns the copy.
 // It fails with a conflict if the object is no longer as it was read.
-func Change[T client.Object](ctx context.Context, c *Cluster, object T, edit func(T)) (T, error) {
+func Change[T client.Object](ctx context.Context, c *Cluster, actor Actor, object T, edit func(T)) (T, error) {
 	edited := object.DeepCopyObject().(T)
 	edit(edited)
 	if equality.Semantic.DeepEqual(object, edited) {
@@ -128,7 +137,7 @@ func Change[T client.Object](ctx context.Context, c *Cluster, object T, edit fun
 	if err != nil {
 		return object, err
 	}
-	written, err := c.Patch(ctx, object, types.MergePatchType, patch)
+	written, err := c.Patch(ctx, actor, object, types.MergePatchType, patch)
 	if err != nil {
 		return object, err
 	}
@@ -138,7 +147,7 @@ func Change[T client.Object](ctx context.Context, c *Cluster, object T, edit fun
 }
 
 // SetLabels adds labels to an object, and removes the named ones, whatever else has changed on it.
-func (c *Cluster) SetLabels(ctx context.Context, object client.Object, add map[string]string, remove ...string) error {
+func (c *Cluster) SetLabels(ctx context.Context, actor Actor, object client.Object, add map[string]string, remove ...string) error {
 	changes := map[string]any{}
 	for key, value := range add {
 		if current, ok := object.GetLabels()[key]; !ok || current != value {
@@ -153,17 +162,17 @@ func (c *Cluster) SetLabels(ctx context.Context, object client.Object, add map[s
 	if len(changes) == 0 {
 		return nil
 	}
-	_, err := c.Patch(ctx, object, types.MergePatchType, naming.JSON(map[string]any{"metadata": map[string]any{"uid": object.GetUID(), "labels": changes}}))
+	_, err := c.Patch(ctx, actor, object, types.MergePatchType, naming.JSON(map[string]any{"metadata": map[string]any{"uid": object.GetUID(), "labels": changes}}))
 	return client.IgnoreNotFound(err)
 }
 
-// SetStatus replaces an object's status, and returns its new metadata. Callers compare first.
+// SetStatus replaces an object's status, which is always Davit's own report, and returns its new metadata. Callers compare first.
 // It fails with a conflict if the object is no longer as it was read.
 func (c *Cluster) SetStatus(ctx context.Context, object client.Object, status any) (*Metadata, error) {
 	// The API server ignores all but the status, yet releases such as 1.34 take the labels that are left out from their field managers.
 	target := c.Reference(object)
 	body := map[string]any{"apiVersion": target.APIVersion, "kind": target.Kind, "metadata": object.(metav1.ObjectMetaAccessor).GetObjectMeta(), "status": status}
-	return target, c.send(ctx, withJSON(c.writer.Put().Name(target.Name).SubResource("status"), body), target)
+	return target, c.send(ctx, Davit, withJSON(c.writer.Put().Name(target.Name).SubResource("status"), body), target)
 }
 
 // Same reports whether two values would be stored alike.

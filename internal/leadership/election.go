@@ -93,7 +93,7 @@ func (e *Election) follow(ctx context.Context, lease *coordinationv1.Lease) {
 	defer cancel()
 	if e.after(valid, lease) == lease {
 		// The write fails if the holder has renewed unseen.
-		_, _ = kube.Change(ctx, e.Cluster, lease, func(lease *coordinationv1.Lease) { lease.Spec.HolderIdentity = nil })
+		_, _ = kube.Change(ctx, e.Cluster, kube.Davit, lease, func(lease *coordinationv1.Lease) { lease.Spec.HolderIdentity = nil })
 	}
 }
 

@@ -3,7 +3,6 @@ package projection
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
@@ -13,12 +12,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/access"
-	"davit.dev/davit/internal/apply"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/record"
 	"davit.dev/davit/internal/render"
-	"davit.dev/davit/internal/tenancy"
 )
 
 // Ensure gives a CSV's accounts their rights in a namespace or, with none, in all, unless they hold them anyway.
@@ -30,33 +28,31 @@ func Ensure(ctx context.Context, c *kube.Cluster, csv *kube.CSV, group *operator
 	if err != nil {
 		return nil, err
 	}
+	writer := install.NewWriter(c, csv, install.RightsUnder(group))
+	byPlan, needless := planned != nil && !planned.Adopted, holdsAnyway(c, csv, namespace)
 	var grants []render.Grant
 	switch {
-	case holdsAnyway(c, csv, namespace):
-	case planned != nil && !planned.Adopted:
-		if grants = planned.Grants; planned.Unvouched {
-			ctx = kube.As(ctx, tenancy.ScopedUser(group))
-		}
-	default:
-		// Tenants can label roles, so under a scoped group these reach no further than its account could grant.
-		grants, ctx = labelledGrants(c, csv, namespace), kube.As(ctx, tenancy.ScopedUser(group))
+	case !byPlan:
+		// Tenants can label roles, so nothing vouches for these.
+		grants = labelledGrants(c, csv, namespace)
+	case !needless:
+		grants, writer.Vouched = planned.Grants, planned.IsVouched()
 	}
 	var projected []client.Object
 	for _, grant := range grants {
-		objects := project(grant)
-		for _, object := range objects {
-			if live := c.Cached(object); live != nil && naming.OwnerOf(live) != naming.OwnerOf(object) {
-				return nil, fmt.Errorf("%s %s exists and is not this operator's, so Role %s cannot be extended to the target namespaces",
-					c.KindOf(object).Kind, object.GetName(), grant.Role.Name)
+		for _, object := range project(grant) {
+			live := c.Cached(object)
+			exists := live != nil && naming.OwnerOf(live) == naming.OwnerOf(object)
+			if needless && !exists {
+				continue
 			}
-		}
-		for _, object := range objects {
-			// What OLM granted for a scoped group stays, though that group's account could not grant it.
-			if _, err := apply.Ensure(ctx, c, object); err != nil && (!apierrors.IsForbidden(err) || c.Cached(object) == nil) {
+			// What OLM granted stays, though it was needless, or a scoped group's account could not grant it.
+			err := writer.Ensure(ctx, install.ExtendRights, []client.Object{object})
+			if err != nil && (!exists || !apierrors.IsForbidden(err)) {
 				return nil, err
 			}
+			projected = append(projected, object)
 		}
-		projected = append(projected, objects...)
 	}
 	return projected, nil
 }

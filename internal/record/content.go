@@ -56,12 +56,12 @@ func keep(ctx context.Context, c *kube.Cluster, stored *corev1.ConfigMap, names 
 		var err error
 		switch live := c.Secrets.Get(c.Namespace, name); {
 		case live == nil && parts[name] != nil:
-			err = c.Create(ctx, &corev1.Secret{
+			err = c.Create(ctx, kube.Davit, &corev1.Secret{
 				ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: name, Labels: map[string]string{kube.RecordLabel: "objects"}, OwnerReferences: owners},
 				Immutable:  new(true), Data: map[string][]byte{partKey: parts[name]},
 			})
 		case live != nil && !naming.References(live, stored.UID):
-			_, err = c.Patch(ctx, live, types.StrategicMergePatchType, naming.JSON(map[string]any{"metadata": map[string]any{"ownerReferences": owners}}))
+			_, err = c.Patch(ctx, kube.Davit, live, types.StrategicMergePatchType, naming.JSON(map[string]any{"metadata": map[string]any{"ownerReferences": owners}}))
 		}
 		if err != nil {
 			return err
@@ -77,12 +77,29 @@ func (r Release) Kept(c *kube.Cluster) bool {
 
 // Load returns the release's objects, generated ones included, as its plan had them.
 func (r Release) Load(ctx context.Context, c *kube.Cluster) (*bundle.Bundle, error) {
-	loaded, err := r.load(kube.As(ctx, ""), c.Reader, c.Namespace)
+	loaded, err := r.load(ctx, c.Reader, c.Namespace)
 	if err != nil {
 		return nil, fmt.Errorf("reading the record of %s: %w", r.Name, err)
 	}
 	loaded.Image = r.Image
 	return loaded, nil
+}
+
+// Object returns the release's object of that kind and name, or nil.
+func (r Release) Object(ctx context.Context, c *kube.Cluster, kind, name string) (*unstructured.Unstructured, error) {
+	if !r.Kept(c) {
+		return nil, nil
+	}
+	loaded, err := r.Load(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	for _, object := range loaded.Objects {
+		if object.GetKind() == kind && object.GetName() == name {
+			return object, nil
+		}
+	}
+	return nil, nil
 }
 
 func (r Release) load(ctx context.Context, reader client.Reader, namespace string) (*bundle.Bundle, error) {

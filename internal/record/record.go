@@ -4,17 +4,16 @@ package record
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
-	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/render"
@@ -40,41 +39,85 @@ type Record struct {
 	Grants []render.Grant `json:"grants,omitempty"`
 	// Adopted says that OLM made the install, so that its rights in the targets follow its labelled roles, as they did.
 	Adopted bool `json:"adopted,omitempty"`
-	// Unvouched says that no catalog has those grants, so that they reach no further than a scoped group's account could grant.
+	// ListsAllClaims says of an adoption that Claims has all that the bundle ships, whatever the live objects hold.
+	ListsAllClaims bool `json:"listsAllClaims,omitempty"`
+	// Unvouched says that no global catalog has those grants, so that they reach no further than a scoped group's account could grant.
 	Unvouched bool `json:"unvouched,omitempty"`
 }
 
-// name is the same for each CSV that ever has that name, so that a record cannot be left behind unseen.
-func name(namespace, csv string) string {
-	return "davit-install-" + naming.FNV(namespace+"/"+csv)
+// IsVouched reports whether no tenant of a scoped group chose the release's objects.
+func (r *Record) IsVouched() bool { return r.Vouched || !r.Adopted && !r.Unvouched }
+
+// NeedsAdopting reports whether the record is of an adoption that noted only the objects which were as the bundle has them.
+func (r *Record) NeedsAdopting() bool { return r.Adopted && !r.ListsAllClaims }
+
+// Claimed reports whether an object is among the Claims.
+func (r *Record) Claimed(object *kube.Metadata) bool {
+	return lists(r.Claims, object.Kind, object.Name)
+}
+
+// Repairs reports whether an object is among the Objects.
+func (r *Record) Repairs(kind, name string) bool { return lists(r.Objects, kind, name) }
+
+func lists(objects []*kube.Metadata, kind, name string) bool {
+	return slices.ContainsFunc(objects, func(listed *kube.Metadata) bool { return listed.Kind == kind && listed.Name == name })
+}
+
+// names are the two that a CSV's record may have. They are the same for each CSV that ever has that name, so that a record
+// cannot be left behind unseen. Tenants choose names, and can make the first hash collide. Nobody can do that to the second.
+func names(csv kube.Key) [2]string {
+	const prefix = "davit-install-"
+	return [2]string{prefix + naming.FNV(csv.String()), fmt.Sprintf("%s%x", prefix, sha256.Sum256([]byte(csv.String())))}
+}
+
+// Stored returns the ConfigMap of the named CSV's record, or nil.
+func Stored(c *kube.Cluster, csv kube.Key) *corev1.ConfigMap {
+	usual, spare := names(csv)[0], names(csv)[1]
+	if stored := c.Records.Get(c.Namespace, spare); stored != nil {
+		return stored
+	}
+	stored := c.Records.Get(c.Namespace, usual)
+	if stored == nil {
+		return nil
+	}
+	// A damaged one is taken for the CSV's, so that the damage is reported.
+	var of struct{ Namespace, Name string }
+	if json.Unmarshal([]byte(stored.Data[dataKey]), &of) == nil && of.Name != "" && kube.Key(of) != csv {
+		return nil
+	}
+	return stored
 }
 
 // Write stores a record with the objects of its release, and keeps those of the last healthy one.
 func Write(ctx context.Context, c *kube.Cluster, r Record, objects []*unstructured.Unstructured) error {
-	ctx = kube.As(ctx, "")
 	var parts map[string][]byte
 	r.Content, parts = pack(objects)
 	stored, err := store(ctx, c, r)
 	if err != nil {
 		return err
 	}
-	names := r.Content
+	kept := r.Content
 	if r.LastHealthy != nil {
-		names = slices.Concat(names, r.LastHealthy.Content)
+		kept = slices.Concat(kept, r.LastHealthy.Content)
 	}
-	return keep(ctx, c, stored, names, parts)
+	return keep(ctx, c, stored, kept, parts)
 }
 
 func store(ctx context.Context, c *kube.Cluster, r Record) (*corev1.ConfigMap, error) {
 	r.Format = Format
 	data := map[string]string{dataKey: string(naming.JSON(r))}
-	if stored := c.Records.Get(c.Namespace, name(r.Namespace, r.Name)); stored != nil {
-		return kube.Change(ctx, c, stored, func(stored *corev1.ConfigMap) { stored.Data = data })
+	csv := kube.Key{Namespace: r.Namespace, Name: r.Name}
+	if stored := Stored(c, csv); stored != nil {
+		return kube.Change(ctx, c, kube.Davit, stored, func(stored *corev1.ConfigMap) { stored.Data = data })
+	}
+	name := names(csv)[0]
+	if c.Records.Get(c.Namespace, name) != nil {
+		name = names(csv)[1]
 	}
 	stored := &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: name(r.Namespace, r.Name), Labels: map[string]string{kube.RecordLabel: "install"}}, Data: data,
+		ObjectMeta: metav1.ObjectMeta{Namespace: c.Namespace, Name: name, Labels: map[string]string{kube.RecordLabel: "install"}}, Data: data,
 	}
-	return stored, c.Create(ctx, stored)
+	return stored, c.Create(ctx, kube.Davit, stored)
 }
 
 // MarkHealthy notes that a CSV has run well for long enough. Its status forgets that in time.
@@ -90,7 +133,7 @@ func MarkHealthy(ctx context.Context, c *kube.Cluster, csv metav1.Object) error 
 
 // Of returns a CSV's record, or nil if no plan of Davit's made it.
 func Of(c *kube.Cluster, csv metav1.Object) (*Record, error) {
-	stored := c.Records.Get(c.Namespace, name(csv.GetNamespace(), csv.GetName()))
+	stored := Stored(c, kube.Key{Namespace: csv.GetNamespace(), Name: csv.GetName()})
 	if stored == nil {
 		return nil, nil
 	}
@@ -119,34 +162,5 @@ func OnChange(c *kube.Cluster, changed func(csv kube.Key)) {
 		if r, err := Parse(cmp.Or(after, before)); err == nil {
 			changed(kube.Key{Namespace: r.Namespace, Name: r.Name})
 		}
-	})
-}
-
-// Close releases what the named CSV claimed and deletes its record.
-func Close(ctx context.Context, c *kube.Cluster, csv kube.Key) error {
-	stored := c.Records.Get(c.Namespace, name(csv.Namespace, csv.Name))
-	if stored == nil {
-		return nil
-	}
-	r, err := Parse(stored)
-	if err != nil {
-		// Refusing would keep the CSV, and its namespace, from ever being deleted.
-		c.Event(stored, corev1.EventTypeWarning, "UnreadableRecord", err.Error())
-		return nil
-	}
-	others := sync.OnceValue(func() bool { return allRecorded(c) })
-	for _, claimed := range r.Claims {
-		if err := apply.Release(ctx, c, &metav1.ObjectMeta{Namespace: r.Namespace, Name: r.Name}, claimed, others); err != nil {
-			return err
-		}
-	}
-	return c.Delete(ctx, stored)
-}
-
-// allRecorded reports whether each operator that a plan installed, and that is to stay, has a record.
-func allRecorded(c *kube.Cluster) bool {
-	return !slices.ContainsFunc(kube.WithoutCopies(c.CSVs.All()), func(csv *kube.CSV) bool {
-		recorded, _ := Of(c, csv)
-		return recorded == nil && csv.Annotations[naming.Properties] != "" && csv.DeletionTimestamp == nil && c.Successor(csv) == nil
 	})
 }

@@ -20,6 +20,8 @@ type Release struct {
 	Image string `json:"image,omitempty"`
 	// Content names the Secrets that hold its objects. A release that no plan of Davit's installed has none.
 	Content []string `json:"content,omitempty"`
+	// Vouched says that no tenant of a scoped group chose those objects. It is kept so that a rollback needs no catalog to tell.
+	Vouched bool `json:"vouched,omitempty"`
 	// Failed are the upgrades from it that never became healthy.
 	Failed []resolve.Origin `json:"failed,omitempty"`
 }
@@ -47,6 +49,7 @@ func LineageOf(c *kube.Cluster, csv *kube.CSV) (Lineage, error) {
 	if recorded, err := Of(c, csv); err != nil {
 		return Lineage{}, err
 	} else if recorded != nil {
+		recorded.Vouched = recorded.IsVouched()
 		return recorded.Lineage, nil
 	}
 	lineage := Lineage{Release: ReleaseOf(csv), Healthy: slices.ContainsFunc(csv.Status.Conditions, func(past v1alpha1.ClusterServiceVersionCondition) bool {

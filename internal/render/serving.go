@@ -66,6 +66,39 @@ func Service(csv *v1alpha1.ClusterServiceVersion, entry v1alpha1.StrategyDeploym
 	return service
 }
 
+// JoinShipped adds to a Deployment's Service the ports, labels and annotations of the one that its bundle ships under that name.
+func JoinShipped(service, shipped *corev1.Service) {
+	service.Labels = naming.Merge(shipped.Labels, service.Labels)
+	service.Annotations = naming.Merge(shipped.Annotations, service.Annotations)
+	for _, port := range shipped.Spec.Ports {
+		port.Protocol, port.NodePort = cmp.Or(port.Protocol, corev1.ProtocolTCP), 0
+		if port.TargetPort == (intstr.IntOrString{}) {
+			port.TargetPort = intstr.FromInt32(port.Port)
+		}
+		at := slices.IndexFunc(service.Spec.Ports, func(own corev1.ServicePort) bool { return own.Port == port.Port && own.Protocol == port.Protocol })
+		if at >= 0 {
+			// A monitor finds its port by name.
+			service.Spec.Ports[at].Name = cmp.Or(port.Name, service.Spec.Ports[at].Name)
+			continue
+		}
+		port.Name = cmp.Or(port.Name, "port-"+strconv.Itoa(int(port.Port))) // Of several ports, each needs a name.
+		service.Spec.Ports = append(service.Spec.Ports, port)
+	}
+}
+
+// Serves reports whether a Service is the one in front of any of a CSV's Deployments.
+func Serves(csv *v1alpha1.ClusterServiceVersion, service string) bool {
+	return slices.ContainsFunc(csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs, func(entry v1alpha1.StrategyDeploymentSpec) bool {
+		return ServiceName(entry.Name) == service && len(Ports(csv, entry.Name)) > 0
+	})
+}
+
+// ServingObjects are those that a serving Deployment needs in its namespace.
+// They begin with the Service, by which an earlier version sees that the others are taken too.
+func ServingObjects(csv *v1alpha1.ClusterServiceVersion, entry v1alpha1.StrategyDeploymentSpec, service *corev1.Service, serving certs.Serving) []client.Object {
+	return append([]client.Object{service, Secret(csv, entry.Name, serving)}, SecretAccess(csv, entry)...)
+}
+
 // Secret holds a Deployment's serving certificate.
 func Secret(csv *v1alpha1.ClusterServiceVersion, deployment string, serving certs.Serving) *corev1.Secret {
 	secret := serving.Secret()

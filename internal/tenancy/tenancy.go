@@ -12,7 +12,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 )
 
 // Targets is a sorted list of namespaces. The single name "" means all.
@@ -80,14 +79,6 @@ func MemberAnnotations(group *operatorsv1.OperatorGroup) map[string]string {
 		annotations[operatorsv1.OperatorGroupTargetsAnnotationKey] = strings.Join(targets, ",")
 	}
 	return annotations
-}
-
-// ScopedUser is the user that a group installs as, or "" for Davit itself.
-func ScopedUser(group *operatorsv1.OperatorGroup) string {
-	if group.Spec.ServiceAccountName == "" {
-		return ""
-	}
-	return serviceaccount.MakeUsername(group.Namespace, group.Spec.ServiceAccountName)
 }
 
 // FailsForward reports whether a failed upgrade may be superseded.

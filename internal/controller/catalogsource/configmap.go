@@ -20,7 +20,7 @@ func (c *controller) ownConfigMap(ctx context.Context, source *content.Source, h
 	if err := c.Reader.Get(ctx, client.ObjectKeyFromObject(source), live); err != nil || live.UID != source.UID || live.DeletionTimestamp != nil {
 		return client.IgnoreNotFound(err)
 	}
-	_, err := kube.Change(ctx, c.Cluster, held, func(m *kube.Metadata) {
+	_, err := kube.Change(ctx, c.Cluster, kube.Davit, held, func(m *kube.Metadata) {
 		m.OwnerReferences = append(m.OwnerReferences, naming.Reference(v1alpha1.CatalogSourceCRDAPIVersion, v1alpha1.CatalogSourceKind, source))
 	})
 	return err
@@ -47,5 +47,5 @@ func (c *controller) collectConfigMap(ctx context.Context, key kube.Key) error {
 	if err := c.Reader.Get(ctx, key, live); err != nil || len(live.OwnerReferences) != 1 || !naming.References(live, owner.(types.UID)) {
 		return client.IgnoreNotFound(err)
 	}
-	return c.Delete(ctx, &corev1.ConfigMap{ObjectMeta: live.ObjectMeta})
+	return c.Delete(ctx, kube.Davit, &corev1.ConfigMap{ObjectMeta: live.ObjectMeta})
 }

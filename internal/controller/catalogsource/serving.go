@@ -29,7 +29,7 @@ func (c *controller) serve(ctx context.Context, source *content.Source, state co
 	case state.Server != "":
 		server := render.CatalogServer(source, state.Server, c.Namespaces.Get("", source.Namespace))
 		wanted = append(wanted, render.CatalogService(source, 0), render.CatalogFence(source, c.library.Private(source), c.Namespace))
-		if err := apply.All(ctx, c.Cluster, wanted, onlyOwn(source)); err != nil {
+		if err := apply.All(ctx, c.Cluster, kube.Davit, wanted, onlyOwn(source)); err != nil {
 			return err
 		}
 		if err := c.deploy(ctx, source, server); err != nil {
@@ -46,17 +46,17 @@ func (c *controller) serve(ctx context.Context, source *content.Source, state co
 		wanted = append(wanted, render.CatalogService(source, port), render.CatalogEndpoints(source, port, c.davitEndpoints()))
 		// Kubernetes leaves the endpoints of a Service that loses its selector, which would lead to a pod that is gone.
 		if old := c.Services.Get(source.Namespace, render.CatalogServiceName(source)); old != nil && len(old.Spec.Selector) > 0 && ownedByNamesake(old, source) {
-			if err := c.Delete(ctx, old); err != nil {
+			if err := c.Delete(ctx, kube.Davit, old); err != nil {
 				return err
 			}
 		}
-		if err := apply.All(ctx, c.Cluster, wanted, onlyOwn(source)); err != nil {
+		if err := apply.All(ctx, c.Cluster, kube.Davit, wanted, onlyOwn(source)); err != nil {
 			return err
 		}
 	}
 	live := slices.Concat(c.Deployments.Untyped().In(source.Namespace), c.Services.Untyped().In(source.Namespace), c.CatalogEndpoints.Untyped().In(source.Namespace))
 	live = slices.DeleteFunc(live, func(object client.Object) bool { return !naming.References(object, source.UID) })
-	return apply.Keep(ctx, c.Cluster, live, wanted)
+	return apply.Keep(ctx, c.Cluster, kube.Davit, live, wanted)
 }
 
 func errForeign(kind, name string) error {
@@ -86,13 +86,16 @@ func (c *controller) deploy(ctx context.Context, source *content.Source, server 
 	live := c.Deployments.Get(server.Namespace, server.Name)
 	switch {
 	case live == nil:
-		return c.Create(ctx, server.DeepCopy())
-	case !ownedByNamesake(live, source):
-		return errForeign("Deployment", live.Name)
+		return c.Create(ctx, kube.Davit, server.DeepCopy())
 	case live.Labels[naming.DeploymentHash] == server.Labels[naming.DeploymentHash] && naming.References(live, source.UID):
 		return nil
 	}
-	return apply.Deployment(ctx, c.Cluster, server)
+	return apply.Deployment(ctx, c.Cluster, kube.Davit, server, func(live *appsv1.Deployment) error {
+		if !ownedByNamesake(live, source) {
+			return errForeign("Deployment", live.Name)
+		}
+		return nil
+	})
 }
 
 // portFor keeps a catalog's port unless an older catalog has it: tenants can edit their Services.

@@ -40,7 +40,7 @@ func (c *controller) fillTemplate(ctx context.Context, source *content.Source) (
 	if _, invalid := name.ParseReference(image); invalid != nil {
 		outcome.Status, outcome.Reason, outcome.Message = metav1.ConditionFalse, "UnableToResolve", fmt.Sprintf("%q is no image reference", image)
 	} else {
-		source, err = kube.Change(ctx, c.Cluster, source, func(s *content.Source) { s.Spec.Image = image })
+		source, err = kube.Change(ctx, c.Cluster, kube.Davit, source, func(s *content.Source) { s.Spec.Image = image })
 	}
 	meta.SetStatusCondition(&conditions, outcome)
 	outcome.Type, outcome.Message = resolvedImage, image

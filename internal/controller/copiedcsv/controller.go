@@ -54,7 +54,7 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 	}
 	original := c.Original(origin, key.Name)
 	if live != nil && (original == nil || !c.belongsIn(original, key.Namespace)) {
-		return c.Delete(ctx, live)
+		return c.Delete(ctx, kube.Davit, live)
 	}
 	if live != nil && original.Annotations[naming.Unreadable] != "" {
 		return nil
@@ -117,5 +117,5 @@ func (c *controller) project(ctx context.Context, original *kube.CSV, copied cli
 	owner := naming.CSVOwner(copied)
 	live := slices.Concat(c.RoleBindings.Untyped().OwnedBy(owner), c.Roles.Untyped().OwnedBy(owner))
 	live = slices.DeleteFunc(live, func(object client.Object) bool { return object.GetLabels()[naming.CopiedFrom] == "" })
-	return apply.Keep(ctx, c.Cluster, live, wanted)
+	return apply.Keep(ctx, c.Cluster, kube.Davit, live, wanted)
 }

@@ -83,7 +83,7 @@ func (c *controller) warn(ctx context.Context, hidden []*kube.CSV) error {
 	for _, event := range events.Items {
 		if missing.Has(event.InvolvedObject.UID) {
 			missing.Delete(event.InvolvedObject.UID)
-		} else if err := c.Delete(ctx, &event); err != nil {
+		} else if err := c.Delete(ctx, kube.Davit, &event); err != nil {
 			return err
 		}
 	}
@@ -92,7 +92,7 @@ func (c *controller) warn(ctx context.Context, hidden []*kube.CSV) error {
 			continue
 		}
 		now := metav1.Now()
-		err := c.Create(ctx, &corev1.Event{
+		err := c.Create(ctx, kube.Davit, &corev1.Event{
 			ObjectMeta: metav1.ObjectMeta{Namespace: csv.Namespace, Name: "disabled-copies." + string(csv.UID)},
 			InvolvedObject: corev1.ObjectReference{
 				APIVersion: kube.CSVKind.GroupVersion().String(), Kind: kube.CSVKind.Kind, Namespace: csv.Namespace, Name: csv.Name, UID: csv.UID,

@@ -54,10 +54,10 @@ func (c *controller) write(ctx context.Context, original *kube.CSV, key kube.Key
 		var err error
 		switch {
 		case live == nil:
-			live, err = copied, c.Create(ctx, copied)
+			live, err = copied, c.Create(ctx, kube.Davit, copied)
 		case have.content != want.content:
 			copied.ResourceVersion = live.GetResourceVersion()
-			live, err = copied, c.Update(ctx, copied)
+			live, err = copied, c.Update(ctx, kube.Davit, copied)
 		}
 		if err == nil && have.status != want.status {
 			// The metadata is all that it needs beside the status.

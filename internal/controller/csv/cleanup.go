@@ -9,10 +9,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
 	"davit.dev/davit/internal/apply"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
-	"davit.dev/davit/internal/record"
-	"davit.dev/davit/internal/render"
 )
 
 // finalize removes what garbage collection cannot, and lets the CSV go.
@@ -20,21 +19,22 @@ func (c *controller) finalize(ctx context.Context, csv *kube.CSV) error {
 	if !controllerutil.ContainsFinalizer(csv, naming.CSVFinalizer) {
 		return nil
 	}
-	var services []string
-	for _, webhook := range csv.Spec.WebhookDefinitions {
-		services = append(services, render.ServiceName(webhook.DeploymentName))
+	if stopped, err := c.stopConversions(ctx, csv, c.goesWith(csv)); !stopped {
+		return err // The pods run for as long as the CSV exists, and the migration needs them.
 	}
-	others := slices.DeleteFunc(c.Originals(csv.Namespace), func(other *kube.CSV) bool { return other.DeletionTimestamp != nil })
-	if err := c.stopConverting(ctx, csv, services, func(crd string) bool { return converts(others, crd) }); err != nil {
+	writer, owner := c.writer(csv), naming.CSVOwner(csv)
+	going := c.outside(owner)
+	if c.Successor(csv) != nil {
+		// Garbage collection would take whatever else they own with them.
+		going = append(going, c.deployments(csv)...)
+	}
+	if err := writer.Remove(ctx, going...); err != nil {
 		return err
 	}
-	if err := apply.Prune(ctx, c.Cluster, c.outside(naming.CSVOwner(csv)), nil); err != nil {
+	if err := writer.Retire(ctx); err != nil {
 		return err
 	}
-	if err := record.Close(ctx, c.Cluster, client.ObjectKeyFromObject(csv)); err != nil {
-		return err
-	}
-	_, err := kube.Change(ctx, c.Cluster, csv, func(csv *kube.CSV) { controllerutil.RemoveFinalizer(csv, naming.CSVFinalizer) })
+	_, err := kube.Change(ctx, c.Cluster, kube.Davit, csv, func(csv *kube.CSV) { controllerutil.RemoveFinalizer(csv, naming.CSVFinalizer) })
 	return client.IgnoreNotFound(err)
 }
 
@@ -43,9 +43,15 @@ func (c *controller) outside(owner naming.Owner) []client.Object {
 	readers := slices.DeleteFunc(c.RoleBindings.Untyped().OwnedBy(owner), func(binding client.Object) bool {
 		return binding.GetNamespace() != metav1.NamespaceSystem
 	})
-	all := slices.Concat(c.admissionConfigurations(owner), c.APIServices.Untyped().OwnedBy(owner),
+	return slices.Concat(c.admissionConfigurations(owner), c.APIServices.Untyped().OwnedBy(owner),
 		c.ClusterRoleBindings.Untyped().OwnedBy(owner), c.ClusterRoles.Untyped().OwnedBy(owner), readers)
-	return slices.DeleteFunc(all, func(object client.Object) bool { return apply.Claimed(object) })
+}
+
+// deployments lists those that are the CSV's, and that no other version has taken over.
+func (c *controller) deployments(csv *kube.CSV) []client.Object {
+	return slices.DeleteFunc(c.Deployments.Untyped().OwnedBy(naming.CSVOwner(csv)), func(live client.Object) bool {
+		return naming.OwnerOf(live) != naming.CSVOwner(csv) || !naming.References(live, csv.UID)
+	})
 }
 
 // sweep cleans up after a CSV that went without its finalizer having run.
@@ -64,8 +70,9 @@ func (c *controller) sweep(ctx context.Context, key kube.Key) error {
 			return err
 		}
 	}
-	if err := apply.Prune(ctx, c.Cluster, orphans, nil); err != nil {
+	writer := install.WriterNamed(c.Cluster, key, install.RightsUnder(c.Groups.In(key.Namespace)...))
+	if err := writer.Remove(ctx, orphans...); err != nil {
 		return err
 	}
-	return record.Close(ctx, c.Cluster, key)
+	return writer.Retire(ctx)
 }

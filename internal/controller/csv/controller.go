@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/lifecycle"
 	"davit.dev/davit/internal/metrics"
@@ -67,6 +68,11 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 	return p.run(ctx)
 }
 
+// writer acts with the rights of the namespace's group.
+func (c *controller) writer(csv *kube.CSV) install.Writer {
+	return install.NewWriter(c.Cluster, csv, install.RightsUnder(c.Groups.In(csv.Namespace)...))
+}
+
 func (p *pass) run(ctx context.Context) error {
 	facts, err := p.gather(ctx)
 	if err != nil {
@@ -103,7 +109,7 @@ func (p *pass) run(ctx context.Context) error {
 func (p *pass) settle(ctx context.Context, state lifecycle.State, facts lifecycle.Facts) error {
 	switch state.Phase {
 	case v1alpha1.CSVPhaseDeleting:
-		return p.Delete(ctx, p.csv)
+		return p.Delete(ctx, kube.Davit, p.csv)
 	case v1alpha1.CSVPhaseInstalling:
 		p.lookAgainAt(p.status.LastTransitionTime.Add(lifecycle.InstallTimeout))
 	case v1alpha1.CSVPhaseSucceeded:

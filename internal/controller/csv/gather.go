@@ -7,6 +7,7 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/lifecycle"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/render"
@@ -44,7 +45,7 @@ func (p *pass) gather(ctx context.Context) (facts lifecycle.Facts, err error) {
 // chain fills in the facts about replacement.
 func (p *pass) chain(facts *lifecycle.Facts) {
 	facts.FailForward = p.group != nil && tenancy.FailsForward(p.group)
-	if len(p.ancestors) > 0 && !started(p.csv) {
+	if len(p.ancestors) > 0 && !install.HasStarted(p.csv) {
 		predecessor := p.ancestors[0]
 		facts.PredecessorBusy = !steppedAside(predecessor)
 		condition := p.Conditions.Get(predecessor.Namespace, predecessor.Name)
@@ -60,7 +61,7 @@ func (p *pass) chain(facts *lifecycle.Facts) {
 	successor, newest := p.descendants[0], p.descendants[len(p.descendants)-1]
 	facts.Successor = successor.Name
 	facts.GivenUp = givenUp(p.csv, successor)
-	facts.Superseded = facts.GivenUp || facts.Refusal == nil && (started(successor) || p.lostVersionTo(successor))
+	facts.Superseded = facts.GivenUp || facts.Refusal == nil && (install.HasStarted(successor) || p.lostVersionTo(successor))
 	// A restored CSV still says that it is being replaced, until its next pass.
 	done := successor.Status.Phase == v1alpha1.CSVPhaseSucceeded || steppedAside(successor) && successor != newest
 	if facts.FailForward || successor != newest && givenUp(successor, p.descendants[1]) {
@@ -77,18 +78,11 @@ func steppedAside(csv *v1alpha1.ClusterServiceVersion) bool {
 	return csv.Status.Phase == v1alpha1.CSVPhaseReplacing || csv.Status.Phase == v1alpha1.CSVPhaseDeleting
 }
 
-// started reports whether a CSV has ever been let through to install, as far as its history goes.
-func started(csv *v1alpha1.ClusterServiceVersion) bool {
-	return slices.ContainsFunc(csv.Status.Conditions, func(c v1alpha1.ClusterServiceVersionCondition) bool {
-		return c.Phase == v1alpha1.CSVPhaseInstalling || c.Phase == v1alpha1.CSVPhaseSucceeded
-	})
-}
-
 // lostVersionTo reports whether all that the CSV lacks is CRD versions that its successor's plan took away.
 // It could never succeed again, and must not block that successor.
 func (p *pass) lostVersionTo(successor *v1alpha1.ClusterServiceVersion) bool {
 	lost := slices.DeleteFunc(slices.Clone(p.status.RequirementStatus), isMet)
-	return started(p.csv) && len(lost) > 0 && !slices.ContainsFunc(lost, func(r v1alpha1.RequirementStatus) bool {
+	return install.HasStarted(p.csv) && len(lost) > 0 && !slices.ContainsFunc(lost, func(r v1alpha1.RequirementStatus) bool {
 		crd := p.CRDs.Get("", r.Name)
 		return r.Message != versionNotServed || crd == nil || !naming.Contains(crd.Annotations, naming.Alongside(successor.Namespace, successor.Name))
 	})
@@ -141,8 +135,8 @@ func (p *pass) yieldsTo(rival *v1alpha1.ClusterServiceVersion) bool {
 	switch {
 	case rival.DeletionTimestamp != nil || rival.Status.Reason == v1alpha1.CSVReasonOwnerConflict:
 		return false
-	case started(rival) != started(p.csv):
-		return started(rival)
+	case install.HasStarted(rival) != install.HasStarted(p.csv):
+		return install.HasStarted(rival)
 	}
 	return rival.CreationTimestamp.Before(&p.csv.CreationTimestamp)
 }

@@ -10,13 +10,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/apply"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
+	"davit.dev/davit/internal/record"
 	"davit.dev/davit/internal/render"
-	"davit.dev/davit/internal/tenancy"
 )
 
 // serviceWarmUp is how long a new Service gets, once its pods are ready, for every node to learn of them.
@@ -38,18 +40,17 @@ func (p *pass) install(ctx context.Context) error {
 	if err := p.promote(ctx); err != nil {
 		return err
 	}
-	scoped := kube.As(ctx, tenancy.ScopedUser(p.group))
 	// Routes learn of a new CA before any pod can serve under it, but a new route comes after its pods:
 	// a webhook may cover the very Deployment that serves it.
-	if err := p.writeRoutes(scoped, func(r *route) bool { return r.current }); err != nil {
+	if err := p.writeRoutes(ctx, func(r *route) bool { return r.current }); err != nil {
 		return err
 	}
 	for _, w := range p.workloads {
-		if err := p.installWorkload(scoped, w); err != nil {
+		if err := p.installWorkload(ctx, w); err != nil {
 			return err
 		}
 	}
-	if err := p.writeRoutes(scoped, func(r *route) bool { return !r.current && p.mayTakeOver(r) }); err != nil {
+	if err := p.writeRoutes(ctx, func(r *route) bool { return !r.current && p.mayTakeOver(r) }); err != nil {
 		return err
 	}
 	return p.prune(ctx)
@@ -88,7 +89,11 @@ func (p *pass) installWorkload(ctx context.Context, w *workload) error {
 		return nil
 	}
 	if w.cert != nil {
-		if err := apply.All(ctx, p.Cluster, p.servingObjects(w)); err != nil {
+		service, err := p.service(ctx, w)
+		if err != nil {
+			return err
+		}
+		if err := p.writer(p.csv).Ensure(ctx, install.Install, render.ServingObjects(p.csv, w.entry, service, w.cert.Serving)); err != nil {
 			return err
 		}
 		if err := p.bindForAuthentication(ctx, w); err != nil {
@@ -102,17 +107,31 @@ func (p *pass) installWorkload(ctx context.Context, w *workload) error {
 	if w.live != nil && !w.outdated(p.csv) {
 		return nil
 	}
-	return apply.Deployment(ctx, p.Cluster, w.desired)
+	return p.writer(p.csv).EnsureDeployment(ctx, w.desired)
 }
 
-// servingObjects begin with the Service, by which an earlier version sees that the others are taken too.
-func (p *pass) servingObjects(w *workload) []client.Object {
+// service is the one in front of a Deployment. It also has the ports of the bundle's Service of that name, if there is one.
+func (p *pass) service(ctx context.Context, w *workload) (*corev1.Service, error) {
 	var earlier []corev1.ServicePort
 	for _, older := range p.ancestors {
 		earlier = append(earlier, render.Ports(older, w.entry.Name)...)
 	}
-	objects := []client.Object{render.Service(p.csv, w.entry, earlier), render.Secret(p.csv, w.entry.Name, w.cert.Serving)}
-	return append(objects, render.SecretAccess(p.csv, w.entry)...)
+	service := render.Service(p.csv, w.entry, earlier)
+	installed, err := record.Of(p.Cluster, p.csv)
+	if installed == nil || !installed.Repairs("Service", service.Name) {
+		return service, err
+	}
+	untyped, err := installed.Object(ctx, p.Cluster, "Service", service.Name)
+	if untyped == nil {
+		return service, err
+	}
+	shipped := &corev1.Service{}
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(untyped.Object, shipped); err != nil {
+		return nil, fmt.Errorf("the bundle's Service %s: %w", service.Name, err)
+	}
+	shipped.Labels, shipped.Annotations = install.WithoutMarks(shipped.Labels), install.WithoutMarks(shipped.Annotations)
+	render.JoinShipped(service, shipped)
+	return service, nil
 }
 
 // bindForAuthentication uses OLM's names, which omit the namespace, unless an operator elsewhere has them.
@@ -124,7 +143,7 @@ func (p *pass) bindForAuthentication(ctx context.Context, w *workload) error {
 	if p.Cached(ownDelegator) != nil || p.heldElsewhere(delegator) || p.heldElsewhere(reader) {
 		delegator, reader = ownDelegator, ownReader
 	}
-	return apply.All(ctx, p.Cluster, []client.Object{delegator, reader})
+	return p.writer(p.csv).Ensure(ctx, install.Install, []client.Object{delegator, reader})
 }
 
 // heldElsewhere reports whether a binding of that name serves an operator of another namespace.
@@ -140,12 +159,7 @@ func (p *pass) heldElsewhere(binding client.Object) bool {
 // prune deletes what the CSV no longer describes.
 func (p *pass) prune(ctx context.Context) error {
 	owner := naming.CSVOwner(p.csv)
-	var stale []client.Object
-	for _, live := range p.Deployments.OwnedBy(owner) {
-		if naming.OwnerOf(live) == owner && naming.References(live, p.csv.UID) && !deploys(p.csv, live.Name) {
-			stale = append(stale, live)
-		}
-	}
+	stale := slices.DeleteFunc(p.deployments(p.csv), func(live client.Object) bool { return deploys(p.csv, live.GetName()) })
 	for _, live := range p.admissionConfigurations(owner) {
 		if !slices.ContainsFunc(p.routes, func(r *route) bool {
 			return r.object != nil && r.object.GetName() == live.GetName() && p.KindOf(r.object) == p.KindOf(live)
@@ -165,11 +179,10 @@ func (p *pass) prune(ctx context.Context) error {
 			stale = append(stale, p.staleServing(live)...)
 		}
 	}
-	converted := func(crd string) bool { return converts(append([]*kube.CSV{p.csv}, p.ancestors...), crd) }
-	if err := p.stopConverting(ctx, p.csv, services, converted); err != nil {
+	if stopped, err := p.stopConversions(ctx, p.csv, p.droppedConversions(services)); !stopped {
 		return err
 	}
-	return apply.Prune(ctx, p.Cluster, stale, nil)
+	return p.writer(p.csv).Remove(ctx, stale...)
 }
 
 // staleServing lists a Service that no route needs any more, after the objects that were made with it.
@@ -190,7 +203,7 @@ func (p *pass) pruneOldNames(ctx context.Context) error {
 		for _, old := range render.OldNames(p.csv.Namespace, api) {
 			err := p.Reader.Get(ctx, client.ObjectKeyFromObject(old), old)
 			if err == nil && naming.OwnerOf(old) == naming.CSVOwner(p.csv) {
-				err = p.Delete(ctx, old)
+				err = p.writer(p.csv).Remove(ctx, old)
 			}
 			if client.IgnoreNotFound(err) != nil {
 				return err

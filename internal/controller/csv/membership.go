@@ -6,10 +6,8 @@ import (
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
-	appsv1 "k8s.io/api/apps/v1"
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 
-	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/tenancy"
@@ -18,7 +16,7 @@ import (
 // join gives the CSV its finalizer and its group's annotations, and claims its APIs for that group.
 func (p *pass) join(ctx context.Context) (refusal *tenancy.Refusal, err error) {
 	groups := p.Groups.In(p.csv.Namespace)
-	p.csv, err = kube.Change(ctx, p.Cluster, p.csv, func(csv *kube.CSV) {
+	p.csv, err = kube.Change(ctx, p.Cluster, kube.Davit, p.csv, func(csv *kube.CSV) {
 		controllerutil.AddFinalizer(csv, naming.CSVFinalizer)
 		if len(groups) == 1 {
 			delete(csv.Annotations, operatorsv1.OperatorGroupTargetsAnnotationKey)
@@ -35,7 +33,7 @@ func (p *pass) join(ctx context.Context) (refusal *tenancy.Refusal, err error) {
 	p.claiming.Lock()
 	defer p.claiming.Unlock()
 	refusal, claimed := p.claim()
-	p.group, err = kube.Change(ctx, p.Cluster, p.group, func(group *operatorsv1.OperatorGroup) { tenancy.SetClaimed(group, claimed) })
+	p.group, err = kube.Change(ctx, p.Cluster, kube.Davit, p.group, func(group *operatorsv1.OperatorGroup) { tenancy.SetClaimed(group, claimed) })
 	return refusal, err
 }
 
@@ -71,8 +69,5 @@ func (p *pass) withdraw(ctx context.Context, refusal *tenancy.Refusal) error {
 		return err
 	}
 	// Webhooks would otherwise block requests on behalf of pods that are gone.
-	if err := apply.Prune(ctx, p.Cluster, p.admissionConfigurations(naming.CSVOwner(p.csv)), nil); err != nil {
-		return err
-	}
-	return apply.Prune[*appsv1.Deployment](ctx, p.Cluster, p.Deployments.OwnedBy(naming.CSVOwner(p.csv)), nil)
+	return p.writer(p.csv).Remove(ctx, append(p.admissionConfigurations(naming.CSVOwner(p.csv)), p.deployments(p.csv)...)...)
 }

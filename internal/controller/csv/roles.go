@@ -2,14 +2,17 @@ package csv
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
+	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/projection"
@@ -34,14 +37,15 @@ func (p *pass) keepPromoted(ctx context.Context, wanted []client.Object) error {
 	owner := naming.CSVOwner(p.csv)
 	live := slices.Concat(p.ClusterRoleBindings.Untyped().OwnedBy(owner), p.ClusterRoles.Untyped().OwnedBy(owner))
 	live = slices.DeleteFunc(live, func(object client.Object) bool { return !projection.Promoted(p.Cluster, object) })
-	return apply.Keep(ctx, p.Cluster, live, wanted)
+	return p.writer(p.csv).Remove(ctx, apply.Unwanted(p.Cluster, live, wanted)...)
 }
 
 // publishUserRoles makes the roles by which people get to use the CSV's APIs.
 func (p *pass) publishUserRoles(ctx context.Context) error {
+	writer := p.writer(p.csv)
 	var apis []render.OwnedAPI
 	for _, described := range p.csv.Spec.CustomResourceDefinitions.Owned {
-		if crd := p.CRDs.Get("", described.Name); crd != nil {
+		if crd := p.CRDs.Get("", described.Name); crd != nil && writer.MayPublish(p.Cluster, p.csv, crd.Name) {
 			plural, _, _ := strings.Cut(described.Name, ".")
 			definition := naming.Reference(kube.CRDKind.GroupVersion().String(), kube.CRDKind.Kind, crd)
 			apis = append(apis, render.OwnedAPI{API: bundle.CRDAPI(described), Name: described.Name, Resource: plural, Definition: definition})
@@ -58,7 +62,11 @@ func (p *pass) publishUserRoles(ctx context.Context) error {
 	}
 	for _, api := range apis {
 		api.Aggregate = aggregates(p.Config(), api.API)
-		if err := apply.All(ctx, p.Cluster, render.UserRoles(api)); err != nil {
+		err := writer.Ensure(ctx, install.Publish, render.UserRoles(api))
+		if errors.As(err, new(*install.ConsentNeeded)) {
+			// The operator runs without them.
+			p.Event(p.csv, corev1.EventTypeWarning, install.ObjectNotOwned, err.Error())
+		} else if err != nil {
 			return err
 		}
 	}

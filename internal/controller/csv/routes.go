@@ -2,17 +2,14 @@ package csv
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"davit.dev/davit/internal/apply"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/render"
@@ -77,8 +74,7 @@ func (p *pass) apiRoute(api v1alpha1.APIServiceDescription) *route {
 		if config := tuning.Of(p.Cluster, p.csv, p.Deployments.Get(p.csv.Namespace, api.DeploymentName)).Config; config != nil {
 			desired.Annotations = config.Annotations
 		}
-		_, err := apply.Ensure(ctx, p.Cluster, desired, keepPriorities)
-		return err
+		return p.writer(p.csv).Ensure(ctx, install.Install, []client.Object{desired}, keepPriorities)
 	}
 	if live := p.APIServices.Get("", r.name); live != nil {
 		wanted := render.APIService(p.csv, api, nil).Spec.Service
@@ -132,8 +128,7 @@ func (p *pass) admissionRoute(webhook v1alpha1.WebhookDescription) *route {
 			desired.SetName(r.object.GetName()) // OLM's have random names.
 		}
 		r.object = desired
-		_, err = apply.Ensure(ctx, p.Cluster, desired)
-		return err
+		return p.writer(p.csv).Ensure(ctx, install.Install, []client.Object{desired})
 	}
 	return r
 }
@@ -152,68 +147,4 @@ func clientConfig(configuration client.Object) (config admissionv1.WebhookClient
 		}
 	}
 	return config, kind
-}
-
-func (p *pass) conversionRoute(webhook v1alpha1.WebhookDescription, crd *extensionsv1.CustomResourceDefinition) *route {
-	r := &route{kind: "the conversion of CRD", name: crd.Name, deployment: webhook.DeploymentName}
-	r.write = func(ctx context.Context, caBundle []byte) error {
-		if crd.Spec.PreserveUnknownFields {
-			return fmt.Errorf("CRD %s sets spec.preserveUnknownFields, so no webhook can convert it", crd.Name)
-		}
-		return p.setConversion(ctx, crd, render.Conversion(p.csv.Namespace, webhook, caBundle))
-	}
-	service := conversionService(crd)
-	if service == nil {
-		return r
-	}
-	r.liveCA = crd.Spec.Conversion.Webhook.ClientConfig.CABundle
-	r.current = kube.Same(crd.Spec.Conversion, render.Conversion(p.csv.Namespace, webhook, r.liveCA))
-	sameService := service.Namespace == p.csv.Namespace && service.Name == render.ServiceName(webhook.DeploymentName)
-	r.elsewhere = !sameService && p.servedByAncestor(service.Namespace, service.Name)
-	r.inherited = r.elsewhere || sameService && !r.current && converts(p.ancestors, crd.Name)
-	if live := p.Services.Get(service.Namespace, service.Name); live != nil {
-		r.ceded = isOneOf(naming.OwnerOf(live), p.descendants) && converts(p.descendants, crd.Name)
-	}
-	return r
-}
-
-func converts(csvs []*kube.CSV, crd string) bool {
-	return slices.ContainsFunc(csvs, func(csv *kube.CSV) bool { return slices.Contains(render.ConvertedCRDs(csv), crd) })
-}
-
-func conversionService(crd *extensionsv1.CustomResourceDefinition) *extensionsv1.ServiceReference {
-	if c := crd.Spec.Conversion; c != nil && c.Webhook != nil && c.Webhook.ClientConfig != nil {
-		return c.Webhook.ClientConfig.Service
-	}
-	return nil
-}
-
-func (c *controller) setConversion(ctx context.Context, crd *extensionsv1.CustomResourceDefinition, conversion *extensionsv1.CustomResourceConversion) error {
-	if kube.Same(crd.Spec.Conversion, conversion) {
-		return nil
-	}
-	_, err := c.Patch(ctx, crd, types.JSONPatchType, naming.JSON([]map[string]any{{"op": "add", "path": "/spec/conversion", "value": conversion}}))
-	return err
-}
-
-// stopConverting turns conversion off for those of a CSV's CRDs that call one of its Services and that keep does not name.
-func (c *controller) stopConverting(ctx context.Context, csv *kube.CSV, services []string, keep func(crd string) bool) error {
-	for _, described := range csv.Spec.CustomResourceDefinitions.Owned {
-		if len(services) == 0 || keep(described.Name) {
-			continue
-		}
-		crd, err := c.CRD(ctx, described.Name)
-		if err != nil {
-			return err
-		}
-		if crd == nil {
-			continue
-		}
-		if service := conversionService(crd); service != nil && service.Namespace == csv.Namespace && slices.Contains(services, service.Name) {
-			if err := c.setConversion(ctx, crd, &extensionsv1.CustomResourceConversion{Strategy: extensionsv1.NoneConverter}); client.IgnoreNotFound(err) != nil {
-				return err
-			}
-		}
-	}
-	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/certs"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/render"
@@ -60,7 +61,7 @@ func (p *pass) cedes(w *workload) bool {
 	if w.live != nil {
 		return isOneOf(naming.OwnerOf(w.live), p.descendants)
 	}
-	return slices.ContainsFunc(p.descendants, func(newer *kube.CSV) bool { return started(newer) && deploys(newer, w.entry.Name) })
+	return slices.ContainsFunc(p.descendants, func(newer *kube.CSV) bool { return install.HasStarted(newer) && deploys(newer, w.entry.Name) })
 }
 
 func (p *pass) planCertificate(ctx context.Context, w *workload) error {

@@ -5,15 +5,13 @@ import (
 	"errors"
 	"slices"
 
-	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
@@ -23,65 +21,100 @@ import (
 
 // adopt writes a record for an operator that OLM installed, from what OLM unpacked or else from the catalog. Only objects that
 // exist as the bundle has them are kept in repair, so adopting changes nothing, and grants nothing whatever the source says.
-func (c *controller) adopt(ctx context.Context, csv *kube.CSV, group *operatorsv1.OperatorGroup) error {
-	subscription := c.CurrentSubscription(csv)
-	if csv.Annotations[naming.Properties] == "" || subscription == nil {
-		return nil
-	}
-	r := c.runFor(csv, group)
-	found, err := r.bundleOf(ctx, csv, subscription.Spec)
-	if errors.Is(err, content.ErrLoading) {
-		return nil
-	} else if err != nil || found == nil || found.CSV.Name != csv.Name {
+func (r *run) adopt(ctx context.Context, csv *kube.CSV) error {
+	earlier, err := record.Of(r.Cluster, csv)
+	if err != nil {
 		return err
 	}
+	adopted := record.Record{Namespace: csv.Namespace, UID: csv.UID, Adopted: true, ListsAllClaims: true}
+	if adopted.Lineage, err = record.LineageOf(r.Cluster, csv); err != nil {
+		return err
+	}
+	var found *bundle.Bundle
+	if earlier != nil && earlier.Kept(r.Cluster) {
+		found, err = earlier.Load(ctx, r.Cluster)
+	} else {
+		found, adopted.Vouched, err = r.bundleOf(ctx, csv)
+	}
+	if err != nil || found == nil || found.CSV.Name != csv.Name {
+		return err
+	}
+	adopted.Image = found.Image
 	objects, err := render.Bundle(found, render.Install{Namespace: csv.Namespace, Replaces: csv.Spec.Replaces, Properties: csv.Annotations[naming.Properties]})
 	if err != nil {
 		return err
 	}
-	adopted := record.Record{Namespace: csv.Namespace, UID: csv.UID, Adopted: true}
-	if adopted.Lineage, err = record.LineageOf(c.Cluster, csv); err != nil {
-		return err
-	}
-	adopted.Image = found.Image
 	for _, shipped := range objects[1:] {
-		object, tie, err := r.prepare(shippedBy(csv, shipped))
+		it := shippedBy(csv, shipped)
+		it.vouched = adopted.Vouched
+		shipment, err := r.shipment(ctx, it)
 		if err != nil {
 			continue // The cluster has lost the kind.
 		}
-		live := kube.Empty(object.GroupVersionKind())
-		if err := c.Reader.Get(ctx, client.ObjectKeyFromObject(object), live); client.IgnoreNotFound(err) != nil {
+		adoption, err := r.writer(it).Adopt(ctx, shipment)
+		if err != nil {
 			return err
-		} else if err != nil || !slices.Contains(restoredOnly, object.GetKind()) && !apply.HasContent(live, object) {
-			continue
 		}
-		if adopted.Objects = append(adopted.Objects, c.Reference(object)); tie == byClaim {
-			adopted.Claims = append(adopted.Claims, c.Reference(object))
-			if err := apply.Adopt(ctx, c.Cluster, csv, live); err != nil {
-				return err
-			}
+		if adoption.Repaired || adoption.WasMissing && earlier != nil && earlier.Repairs(shipped.GetKind(), shipped.GetName()) {
+			adopted.Objects = append(adopted.Objects, r.Reference(shipment.Object))
+		}
+		if shipment.Tie == install.ByClaim {
+			adopted.Claims = append(adopted.Claims, r.Reference(shipment.Object))
 		}
 	}
-	return record.Write(ctx, c.Cluster, adopted, objects)
+	return record.Write(ctx, r.Cluster, adopted, objects)
 }
 
-func (r *run) bundleOf(ctx context.Context, csv *kube.CSV, subscribed *v1alpha1.SubscriptionSpec) (*bundle.Bundle, error) {
+// adoptPredecessor comes before an upgrade from a version that OLM installed, since only its bundle tells which values are edits.
+// If that cannot be had the upgrade goes on, and keeps every value.
+func (r *run) adoptPredecessor(ctx context.Context, csvItem *item) error {
+	replaced := r.Original(r.plan.Namespace, csvItem.csv.Spec.Replaces)
+	shipsValues := slices.ContainsFunc(r.itemsOf(csvItem), func(it *item) bool {
+		return pending(it) && (it.kind() == "ConfigMap" || it.kind() == plan.BundleSecretKind)
+	})
+	if replaced == nil || !shipsValues {
+		return nil
+	}
+	if recorded, err := record.Of(r.Cluster, replaced); recorded != nil || err != nil {
+		return nil
+	}
+	if err := r.runFor(replaced, r.group).adopt(ctx, replaced); errors.Is(err, content.ErrLoading) || kube.Raced(err) {
+		return err
+	}
+	return nil
+}
+
+// bundleOf finds the bundle of a CSV that has a Subscription, and whether it comes from the global namespace.
+func (r *run) bundleOf(ctx context.Context, csv *kube.CSV) (found *bundle.Bundle, vouched bool, err error) {
+	subscription := r.CurrentSubscription(csv)
+	if csv.Annotations[naming.Properties] == "" || subscription == nil {
+		return nil, false, nil
+	}
 	if reference := r.referenceTo(csv); reference != nil {
 		if unpacked, err := r.unpackedByOLM(ctx, reference); unpacked != nil || err != nil {
-			return unpacked, err
+			return unpacked, r.vouches(reference.Namespace), err
 		}
 	}
-	source := r.library.Find(csv.Namespace, kube.Key{Namespace: subscribed.CatalogSourceNamespace, Name: subscribed.CatalogSource})
+	source := r.library.Find(csv.Namespace, kube.Key{Namespace: subscription.Spec.CatalogSourceNamespace, Name: subscription.Spec.CatalogSource})
 	if source == nil {
-		return nil, nil
+		return nil, false, nil
 	}
 	offered := bundleIn(r.library.State(source).Index, csv)
 	if offered == nil {
-		return nil, nil
+		return nil, false, nil
 	}
 	request := r.request(source)
-	request.Asker, request.Wake = string(csv.UID), func() { r.repairs.WakeFor(csv) }
-	return r.library.Offered(ctx, offered, request)
+	request.Asker, request.Wake = string(csv.UID), func() {
+		r.repairs.WakeFor(csv)
+		kube.WakeAll(r.loop, slices.DeleteFunc(r.Plans.In(csv.Namespace), plan.Finished))
+	}
+	found, err = r.library.Offered(ctx, offered, request)
+	return found, r.vouches(source.Namespace), err
+}
+
+// vouches reports whether a bundle from that namespace is out of the hands of a scoped group's tenants.
+func (r *run) vouches(namespace string) bool {
+	return namespace == r.library.GlobalNamespace || !r.rights().Scoped()
 }
 
 // referenceTo finds where the plan that made a CSV had its content from.
@@ -102,7 +135,7 @@ func (r *run) unpackedByOLM(ctx context.Context, reference *plan.Reference) (*bu
 		return nil, nil
 	}
 	unpacked := &corev1.ConfigMap{}
-	err := r.Reader.Get(kube.As(ctx, ""), kube.Key{Namespace: reference.Namespace, Name: reference.Name}, unpacked)
+	err := r.Reader.Get(ctx, kube.Key{Namespace: reference.Namespace, Name: reference.Name}, unpacked)
 	if apierrors.IsNotFound(err) || err == nil && unpacked.Annotations[sourceImage] == "" {
 		return nil, nil
 	} else if err != nil {

@@ -17,28 +17,28 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/metrics"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/settings"
 )
 
-// lossAnnotation holds the stored values that a plan would drop, as they were put to its approver.
-const lossAnnotation = "davit.dev/drops-values"
-
 type controller struct {
 	*kube.Cluster
 	library *content.Library
 	metrics *metrics.Metrics
-	// repairs is keyed by CSV.
-	loop, repairs *kube.Loop
-	ledger        *ledger
+	// repairs is keyed by CSV, and tidying by CRD.
+	loop, repairs, tidying *kube.Loop
+	ledger                 *ledger
 }
 
 // Register adds the controller's loops and handlers to a cluster.
 func Register(cluster *kube.Cluster, library *content.Library, m *metrics.Metrics) {
 	c := &controller{Cluster: cluster, library: library, metrics: m, ledger: newLedger()}
 	c.loop, c.repairs = c.ManageInTurn("installplan", 8, c.reconcile), c.ManageInTurn("repair", 4, c.repair)
+	c.tidying = c.Manage("crd-tidying", 2, c.tidyCRD)
+	c.watchForTidying()
 	c.watchForPlans()
 	c.watchForRepair()
 }
@@ -80,12 +80,14 @@ func (r *run) advance(ctx context.Context) (err error) {
 	if installed := status.GetCondition(v1alpha1.InstallPlanInstalled); installed.Reason == v1alpha1.InstallPlanReasonInstallCheckFailed {
 		r.setInstalled(corev1.ConditionFalse, v1alpha1.InstallPlanConditionReason(corev1.ConditionUnknown), "")
 	}
-	if !r.plan.Spec.Approved && (status.Phase == v1alpha1.InstallPlanPhaseRequiresApproval || r.plan.Annotations[lossAnnotation] != "") {
-		status.Phase = v1alpha1.InstallPlanPhaseRequiresApproval
+	if !r.plan.Spec.Approved && status.Phase == v1alpha1.InstallPlanPhaseRequiresApproval {
 		return nil
 	}
-	status.Phase = v1alpha1.InstallPlanPhaseInstalling
+	if r.plan.Annotations[install.AwaitsConsent] == "" {
+		status.Phase = v1alpha1.InstallPlanPhaseInstalling
+	}
 	if paused := r.pausedBy(); paused != "" {
+		status.Phase = v1alpha1.InstallPlanPhaseInstalling
 		status.Message = fmt.Sprintf("Subscription %s is paused; remove its annotation %s", paused, settings.Paused)
 		return nil
 	}
@@ -95,10 +97,18 @@ func (r *run) advance(ctx context.Context) (err error) {
 	if status.StartTime == nil {
 		status.StartTime = new(metav1.Now())
 	}
-	var losses lossError
+	if apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return err // What the plan last said stands until an attempt gets through.
+	}
+	if err := r.noteQuestions(ctx, questionsIn(err)); err != nil {
+		return err
+	}
+	status.Phase = v1alpha1.InstallPlanPhaseInstalling
+	if r.waitFor(err) {
+		return nil
+	}
+	r.stopWaiting()
 	switch {
-	case errors.As(err, &losses):
-		return r.askAgain(ctx, losses)
 	case err == nil && slices.ContainsFunc(status.Plan, func(step *v1alpha1.Step) bool { return !plan.Done(step) }):
 		status.Message = ""
 	case err == nil:
@@ -107,8 +117,6 @@ func (r *run) advance(ctx context.Context) (err error) {
 	case r.givesUp(err):
 		status.Phase = v1alpha1.InstallPlanPhaseFailed
 		r.setInstalled(corev1.ConditionFalse, v1alpha1.InstallPlanReasonComponentFailed, err.Error())
-	case apierrors.IsConflict(err), apierrors.IsAlreadyExists(err):
-		return err
 	default:
 		status.Message = "retrying execution due to error: " + err.Error()
 		return err
@@ -125,26 +133,6 @@ func (r *run) setInstalled(holds corev1.ConditionStatus, reason v1alpha1.Install
 	r.plan.Status.SetCondition(v1alpha1.InstallPlanCondition{
 		Type: v1alpha1.InstallPlanInstalled, Status: holds, Reason: reason, Message: message, LastUpdateTime: &now, LastTransitionTime: &now,
 	})
-}
-
-// lossError lists stored values that the plan would drop.
-type lossError []string
-
-func (e lossError) Error() string {
-	return "the new CRDs lack fields that stored objects have; approving this plan drops " + strings.Join(e, ", ")
-}
-
-// askAgain takes a plan's approval back, so that no value is lost without someone having been told which.
-func (r *run) askAgain(ctx context.Context, losses lossError) (err error) {
-	r.plan, err = kube.Change(ctx, r.Cluster, r.plan, func(p *v1alpha1.InstallPlan) {
-		metav1.SetMetaDataAnnotation(&p.ObjectMeta, lossAnnotation, strings.Join(losses, ", "))
-		p.Spec.Approval, p.Spec.Approved = v1alpha1.ApprovalManual, false
-	})
-	if err == nil {
-		r.plan.Status.Phase = v1alpha1.InstallPlanPhaseRequiresApproval
-		r.setInstalled(corev1.ConditionFalse, "StoredValuesAtRisk", losses.Error())
-	}
-	return err
 }
 
 // pausedBy names a paused Subscription that the plan is for. A plan that has begun is finished: half an install helps no one.

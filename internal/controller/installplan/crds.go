@@ -1,100 +1,118 @@
 package installplan
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 
+	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
-	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/bundle"
-	"davit.dev/davit/internal/crdcheck"
+	"davit.dev/davit/internal/install"
+	"davit.dev/davit/internal/install/crdcheck"
 	"davit.dev/davit/internal/kube"
-	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
-	"davit.dev/davit/internal/render"
 	"davit.dev/davit/internal/tenancy"
 )
 
-// fitCRD keeps what other installs, and the CSV's own conversion webhook, have put on a CRD.
-func (r *run) fitCRD(it *item) apply.Adjust {
-	return func(desired, live *unstructured.Unstructured) error {
-		annotations := naming.Merge(desired.GetAnnotations(), naming.Alongside(r.plan.Namespace, it.step.Resolving))
-		if it.converts() {
-			unstructured.RemoveNestedField(desired.Object, "spec", "conversion")
-		}
-		if live != nil {
-			for key, csv := range naming.InstalledAlongside(live) {
-				if r.Original(csv.Namespace, csv.Name) != nil {
-					annotations[key] = csv.String()
-				}
-			}
-			conversion, _, _ := unstructured.NestedMap(live.Object, "spec", "conversion")
-			if r.usedByNewer(it, live) || plan.GoesBackTo(r.plan, it.step.Resolving) {
-				desired.Object["spec"] = live.DeepCopy().Object["spec"]
-			} else if it.converts() && conversion != nil {
-				if err := unstructured.SetNestedMap(desired.Object, conversion, "spec", "conversion"); err != nil {
-					return plan.Lasting(err)
-				}
-			}
-		}
-		desired.SetAnnotations(annotations)
-		return nil
+func (r *run) changeCRD(ctx context.Context, it *item, direction install.Direction) (install.CRDResult, error) {
+	object, _, err := r.prepare(it)
+	if err != nil {
+		return install.CRDResult{}, err
 	}
-}
-
-func (it *item) converts() bool {
-	return it.csv != nil && slices.Contains(render.ConvertedCRDs(it.csv), it.object.GetName())
-}
-
-// usedByNewer reports whether a later version of the same package, elsewhere in the cluster, relies on the live CRD.
-func (r *run) usedByNewer(it *item, live metav1.Object) bool {
-	var others []*kube.CSV
-	for _, key := range naming.InstalledAlongside(live) {
-		others = append(others, r.Original(key.Namespace, key.Name))
+	if plan.GoesBackTo(r.plan, it.step.Resolving) {
+		direction = install.Back
 	}
-	return it.csv != nil && anyNewer(it.csv, others)
-}
-
-// anyNewer reports whether any of the CSVs, which may be nil, is a later version of the same package in another namespace.
-func anyNewer(csv *kube.CSV, others []*kube.CSV) bool {
-	mine, _ := bundle.InstalledTraits(csv, "")
-	return slices.ContainsFunc(others, func(other *kube.CSV) bool {
-		if other == nil || other.Namespace == csv.Namespace {
-			return false
-		}
-		theirs, _ := bundle.InstalledTraits(other, "")
-		return theirs.Package == mine.Package && theirs.Version.GT(mine.Version)
+	return r.writer(it).ChangeCRD(ctx, install.CRDChange{
+		Object: object, Direction: direction, Release: it.csv, Targets: tenancy.TargetsOf(r.group),
+		Warn: func(message string) { r.Event(r.plan, corev1.EventTypeWarning, "CRDValidation", message) },
 	})
 }
 
-// checkStored refuses a CRD that stored objects would not survive, and lists the values that they would lose.
-func (r *run) checkStored(ctx context.Context, it *item) ([]string, error) {
-	watched := r.CRDs.Get("", it.object.GetName())
-	back := plan.GoesBackTo(r.plan, it.step.Resolving)
-	if watched == nil || it.object.GroupVersionKind() != kube.CRDKind || !back && r.usedByNewer(it, watched) {
-		return nil, nil
+// finishCRDs follows the CRDs that wait to be established, or for the new release's converter.
+func (r *run) finishCRDs(ctx context.Context) error {
+	var migrating error
+	for _, it := range r.items {
+		if it.step.Status != v1alpha1.StepStatusWaitingForAPI {
+			continue
+		}
+		err := r.finishCRD(ctx, it)
+		if errors.As(err, new(*install.Migrating)) {
+			migrating = cmp.Or(migrating, err)
+		} else if err != nil {
+			return err
+		}
 	}
-	live, next := &extensionsv1.CustomResourceDefinition{}, &extensionsv1.CustomResourceDefinition{}
-	if err := r.Reader.Get(ctx, client.ObjectKeyFromObject(watched), live); err != nil {
-		return nil, client.IgnoreNotFound(err)
+	return migrating
+}
+
+func (r *run) finishCRD(ctx context.Context, it *item) error {
+	crd, err := r.CRD(ctx, it.object.GetName())
+	writer := r.writer(it)
+	switch {
+	case err != nil:
+		return err
+	case crd == nil || crd.DeletionTimestamp != nil || !writer.HasMarked(crd):
+		it.step.Status = v1alpha1.StepStatusNotPresent
+		r.wake()
+	case !kube.Established(crd):
+	case !install.IsUnfinished(crd):
+		it.step.Status = v1alpha1.StepStatusCreated
+	case r.isReplaced(it):
+		// The CRD is safe as it is, and the plan of the release that follows takes it from there.
+		it.step.Status = v1alpha1.StepStatusPresent
+	case it.csv == nil || writer.Runs():
+		if _, err := r.changeCRD(kube.Rehearse(ctx), it, install.Forward); err != nil {
+			return err
+		}
+		result, err := r.changeCRD(ctx, it, install.Forward)
+		if err == nil && !result.AwaitsRelease {
+			it.step.Status = v1alpha1.StepStatusPresent
+		}
+		return err
 	}
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(it.object.Object, next); err != nil {
-		return nil, plan.Lasting(err)
+	return nil
+}
+
+func (r *run) isReplaced(it *item) bool {
+	csv := r.Original(r.plan.Namespace, it.step.Resolving)
+	return csv != nil && r.Successor(csv) != nil
+}
+
+// tidyCRD undoes what a plan that was cut short left on a CRD. The key's namespace is that plan's, if it is known.
+func (c *controller) tidyCRD(ctx context.Context, key kube.Key) error {
+	if key.Namespace == "" {
+		return install.ResumeWrites(ctx, c.Cluster, key.Name)
 	}
-	if back {
-		// Objects elsewhere may be those of another install, which stays.
-		return nil, crdcheck.Backward(ctx, r.Reader, live, next, tenancy.TargetsOf(r.group))
+	// A plan names its CSV's converter in the CRD before that CSV exists.
+	atWork := slices.ContainsFunc(c.Plans.In(key.Namespace), func(p *v1alpha1.InstallPlan) bool { return !plan.Finished(p) })
+	if atWork && !c.Closing(key.Namespace) || install.Converts(c.Originals(key.Namespace), key.Name) {
+		return nil
 	}
-	byWebhook := it.converts() || next.Spec.Conversion != nil && next.Spec.Conversion.Strategy == extensionsv1.WebhookConverter
-	findings, err := crdcheck.Check(ctx, r.Reader, live, next, byWebhook)
-	if err == nil && findings.Violation != "" {
-		r.Eventf(r.plan, corev1.EventTypeWarning, "CRDValidation", "a stored object fails the new schema of %s unless conversion changes it: %s", live.Name, findings.Violation)
-	}
-	return findings.Losses, err
+	writer := install.WriterNamed(c.Cluster, kube.Key{Namespace: key.Namespace}, install.RightsUnder())
+	return writer.StopConversion(ctx, key.Name, func(crd *crdcheck.CRD) bool {
+		service := install.ConversionService(crd)
+		return service != nil && service.Namespace == key.Namespace && len(crd.Spec.Conversion.Webhook.ClientConfig.CABundle) == 0 &&
+			writer.WasShippedHere(crd) && !install.ConversionIsOthers(crd)
+	})
+}
+
+func (c *controller) watchForTidying() {
+	c.CRDs.OnChange(func(_, after *kube.Metadata) {
+		if after != nil && install.WritesArePaused(after) {
+			c.tidying.WakeFor(after)
+		}
+	})
+	c.Plans.OnChange(func(before, after *v1alpha1.InstallPlan) {
+		if before == nil || plan.Finished(before) || after != nil && after.Status.Phase != v1alpha1.InstallPlanPhaseFailed {
+			return
+		}
+		for _, step := range before.Status.Plan {
+			if step != nil && step.Resource.Kind == bundle.CRDKind {
+				c.tidying.Wake(kube.Key{Namespace: before.Namespace, Name: step.Resource.Name})
+			}
+		}
+	})
 }

@@ -11,6 +11,7 @@ import (
 
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/manifest"
 	"davit.dev/davit/internal/naming"
@@ -26,9 +27,9 @@ type item struct {
 	// csv is the one that the step resolves, if the plan holds it, and image is where that came from.
 	csv   *kube.CSV
 	image string
-	// unvouched is set on a CSV's item by vouch, and sighting on an item that is to be repaired.
-	unvouched bool
-	sighting  *sighting
+	// vouched says that no tenant of a scoped group chose the object. An item that is to be repaired has a sighting.
+	vouched  bool
+	sighting *sighting
 }
 
 func (it *item) kind() string { return it.step.Resource.Kind }
@@ -79,7 +80,7 @@ func (r *run) load(ctx context.Context) error {
 // fromGlobalSecret is for a step that copies a Secret of the global catalog namespace. It is read with the group's rights.
 func (r *run) fromGlobalSecret(ctx context.Context, it *item) error {
 	it.object = kube.Empty(corev1.SchemeGroupVersion.WithKind("Secret"))
-	return r.Reader.Get(r.scoped(ctx), kube.Key{Namespace: r.library.GlobalNamespace, Name: it.step.Resource.Name}, it.object)
+	return r.GetAs(ctx, r.rights().ActorFor(install.Install), kube.Key{Namespace: r.library.GlobalNamespace, Name: it.step.Resource.Name}, it.object)
 }
 
 // rivalOwner refuses a CSV that the plan's spec does not name, if another CSV owns one of its CRDs.

@@ -11,15 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"davit.dev/davit/internal/bundle"
-	"davit.dev/davit/internal/catalog"
-	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/record"
 	"davit.dev/davit/internal/render"
-	"davit.dev/davit/internal/tenancy"
 )
 
 // record notes what is about to be installed for a CSV, before anything exists that only the record can remove.
@@ -28,7 +25,7 @@ func (r *run) record(ctx context.Context, csvItem *item) (err error) {
 	if csv == nil || csv.DeletionTimestamp != nil {
 		return plan.Lasting(fmt.Errorf("ClusterServiceVersion %s was deleted during the install", csvItem.object.GetName()))
 	}
-	installed := record.Record{Namespace: csv.Namespace, UID: csv.UID, Unvouched: csvItem.unvouched}
+	installed := record.Record{Namespace: csv.Namespace, UID: csv.UID, Unvouched: !csvItem.vouched}
 	if installed.Lineage, err = r.lineage(csv, csvItem); err != nil {
 		return err
 	}
@@ -40,7 +37,7 @@ func (r *run) record(ctx context.Context, csvItem *item) (err error) {
 			// A kind that the plan has yet to define is recorded by a later attempt.
 			continue
 		}
-		if installed.Objects = append(installed.Objects, r.Reference(object)); tie == byClaim {
+		if installed.Objects = append(installed.Objects, r.Reference(object)); tie == install.ByClaim {
 			installed.Claims = append(installed.Claims, r.Reference(object))
 		}
 		if naming.OwnerOf(object) == naming.CSVOwner(csv) {
@@ -77,7 +74,7 @@ func ofKind[T any](objects []*unstructured.Unstructured, kind string) (typed []*
 // lineage carries over from the replaced CSV what a rollback needs to know.
 func (r *run) lineage(csv *kube.CSV, csvItem *item) (record.Lineage, error) {
 	release := record.ReleaseOf(csvItem.csv)
-	release.Name, release.Image = csv.Name, csvItem.image
+	release.Name, release.Image, release.Vouched = csv.Name, csvItem.image, csvItem.vouched
 	earlier, err := record.Of(r.Cluster, csv)
 	if err != nil {
 		return record.Lineage{}, err
@@ -98,52 +95,4 @@ func (r *run) lineage(csv *kube.CSV, csvItem *item) (record.Lineage, error) {
 		lineage.Healthy, lineage.LastHealthy = earlier.Healthy, earlier.LastHealthy
 	}
 	return lineage, nil
-}
-
-// vouch finds out whether a CSV's roles are those that a catalog offers. Davit extends such roles to a scoped group's targets
-// with its own rights. Any others may be the work of a tenant who can edit plans.
-func (r *run) vouch(ctx context.Context, csvItem *item) error {
-	if tenancy.ScopedUser(r.group) == "" {
-		return nil
-	}
-	offered, err := r.offered(ctx, csvItem)
-	// A rollback must not depend on a registry.
-	if err != nil && (errors.Is(err, content.ErrLoading) || !plan.GoesBackTo(r.plan, csvItem.csv.Name)) {
-		return err
-	}
-	csvItem.unvouched = slices.ContainsFunc(r.itemsOf(csvItem), func(it *item) bool {
-		return (it.kind() == "Role" || it.kind() == "RoleBinding") &&
-			!slices.ContainsFunc(offered, func(object *unstructured.Unstructured) bool { return kube.Same(object, it.object) })
-	})
-	return nil
-}
-
-// offered renders what the catalog that a CSV's step names has under that CSV's name, if anything.
-func (r *run) offered(ctx context.Context, csvItem *item) ([]*unstructured.Unstructured, error) {
-	source := r.library.Find(r.plan.Namespace, kube.Key{Namespace: csvItem.step.Resource.CatalogSourceNamespace, Name: csvItem.step.Resource.CatalogSource})
-	if source == nil {
-		return nil, nil
-	}
-	state := r.library.State(source)
-	if state.Index == nil {
-		return nil, fmt.Errorf("catalog %s cannot be read: %v", source.Name, state.Err) //nolint:errorlint // ErrLoading would wait for a wake-up that does not come.
-	}
-	offered := bundleIn(state.Index, csvItem.csv)
-	if offered == nil {
-		return nil, nil
-	}
-	fetched, err := r.library.Offered(ctx, offered, r.request(source))
-	if err != nil {
-		return nil, err
-	}
-	return render.Bundle(fetched, render.Install{Namespace: r.plan.Namespace})
-}
-
-// bundleIn finds a CSV's namesake in a catalog's index, which may be nil.
-func bundleIn(index *catalog.Index, csv *kube.CSV) *catalog.Bundle {
-	traits, _ := bundle.InstalledTraits(csv, "")
-	if index == nil || index.Package(traits.Package) == nil {
-		return nil
-	}
-	return index.Package(traits.Package).Bundles[csv.Name]
 }

@@ -9,28 +9,23 @@ import (
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
-	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/record"
+	"davit.dev/davit/internal/render"
 	"davit.dev/davit/internal/tuning"
 )
 
 // crdGrace lets someone who uninstalls by deleting the CRDs first delete the CSV too.
 const crdGrace = 10 * time.Second
-
-// restoredOnly are the kinds whose edits are users' to keep. A CRD's are never undone, since that could drop stored values.
-var restoredOnly = []string{bundle.CRDKind, "ConfigMap", "Secret", rbacv1.ServiceAccountKind}
-
-// errShared leaves an object to whoever else ships it, so that two repairs never undo each other.
-var errShared = errors.New("another install has the object too")
 
 // repair restores the objects of a CSV's plan, from its record and never from the CSV, which tenants can edit.
 func (c *controller) repair(ctx context.Context, key kube.Key) error {
@@ -46,8 +41,12 @@ func (c *controller) repair(ctx context.Context, key kube.Key) error {
 	installed, err := record.Of(c.Cluster, csv)
 	if err != nil {
 		return err
-	} else if installed == nil {
-		return c.adopt(ctx, csv, group)
+	} else if installed == nil || installed.NeedsAdopting() {
+		err := c.runFor(csv, group).adopt(ctx, csv)
+		if errors.Is(err, content.ErrLoading) {
+			return nil
+		}
+		return err
 	}
 	suspects, err := c.suspects(ctx, csv, installed.Objects)
 	if err != nil || len(suspects) == 0 {
@@ -60,7 +59,8 @@ func (c *controller) repair(ctx context.Context, key kube.Key) error {
 		for _, object := range shipped.Objects {
 			if suspect := suspects[[2]string{object.GetKind(), object.GetName()}]; suspect != nil {
 				it := shippedBy(shipped.CSV, object)
-				it.sighting, r.items = suspect, append(r.items, it)
+				it.sighting, it.vouched = suspect, installed.IsVouched()
+				r.items = append(r.items, it)
 			}
 		}
 		for _, it := range r.inOrder() {
@@ -94,6 +94,7 @@ func (c *controller) repairable(csv *kube.CSV) bool {
 // suspects finds, by kind and name, the objects that are missing or have changed since they were last looked at.
 func (c *controller) suspects(ctx context.Context, csv *kube.CSV, objects []*kube.Metadata) (map[[2]string]*sighting, error) {
 	key, found := client.ObjectKeyFromObject(csv), map[[2]string]*sighting{}
+	writer := install.NewWriter(c.Cluster, csv, install.Rights{})
 	for _, object := range objects {
 		seen := c.ledger.sighting(key, idOf(object.GroupVersionKind().GroupKind(), object))
 		live, err := c.Seen(ctx, object)
@@ -110,10 +111,13 @@ func (c *controller) suspects(ctx context.Context, csv *kube.CSV, objects []*kub
 		}
 		switch left := crdGrace - time.Since(seen.missingSince); {
 		case live != nil && (live.GetDeletionTimestamp() != nil || seen.good == fingerprint(live)):
-		case live != nil && slices.Contains(restoredOnly, object.Kind) && (object.Kind == bundle.CRDKind || tied(live, csv)):
+		case live != nil && install.KeepsEdits(object.Kind) && writer.Holds(live):
+		case object.Kind == "Service" && c.isServing(csv, object.Name):
+		case live != nil:
+			found[[2]string{object.Kind, object.Name}] = seen
 		case object.Kind == bundle.CRDKind && left > 0:
 			c.repairs.WakeAfter(key, left)
-		case object.Kind == bundle.CRDKind && anyNewer(csv, c.CSVs.By(kube.ByCRD, object.Name)):
+		case object.Kind == bundle.CRDKind && install.AnyNewer(csv, c.CSVs.By(kube.ByCRD, object.Name)):
 		default:
 			found[[2]string{object.Kind, object.Name}] = seen
 		}
@@ -121,21 +125,9 @@ func (c *controller) suspects(ctx context.Context, csv *kube.CSV, objects []*kub
 	return found, nil
 }
 
-// holders lists the "namespace/name" of each CSV that an object goes with.
-func holders(object metav1.Object) []string {
-	found := apply.Claimants(object)
-	for _, ref := range object.GetOwnerReferences() {
-		if isCSV(ref) {
-			found = append(found, object.GetNamespace()+"/"+ref.Name)
-		}
-	}
-	return found
-}
-
-// tied reports whether an object goes with the CSV, or with none.
-func tied(object metav1.Object, csv *kube.CSV) bool {
-	all := holders(object)
-	return len(all) == 0 || slices.Contains(all, csv.Namespace+"/"+csv.Name)
+// isServing reports whether a Service is in front of the webhooks of a CSV, or of a version that it has yet to replace.
+func (c *controller) isServing(csv *kube.CSV, service string) bool {
+	return slices.ContainsFunc(append(c.Ancestors(csv), csv), func(version *kube.CSV) bool { return render.Serves(version, service) })
 }
 
 func (r *run) restore(ctx context.Context, csv *kube.CSV, it *item) error {
@@ -144,24 +136,20 @@ func (r *run) restore(ctx context.Context, csv *kube.CSV, it *item) error {
 		r.repairs.WakeAfter(client.ObjectKeyFromObject(csv), repairInterval)
 		return nil
 	}
-	result, err := r.apply(ctx, it, apply.Restore, func(desired, live *unstructured.Unstructured) error {
-		if live == nil {
-			return nil
-		}
-		// The CSV's own Service for its webhooks can have the name of one that its bundle ships.
-		serves := live.GetKind() == "Service" && naming.OwnerOf(live) != naming.OwnerOf(desired)
-		if serves || it.kind() == bundle.CRDKind || len(slices.Compact(slices.Sorted(slices.Values(holders(live))))) > 1 && tied(live, csv) {
-			it.sighting.good = fingerprint(live)
-			return errShared
-		}
-		return nil
-	})
-	if err == nil && result.Changed {
+	var restored bool
+	var err error
+	if it.kind() == bundle.CRDKind {
+		var result install.CRDResult
+		result, err = r.changeCRD(ctx, it, install.Repair)
+		restored = result.Created
+	} else {
+		var result apply.Result
+		result, err = r.ship(ctx, it, install.Writer.Restore)
+		restored = result.Changed
+	}
+	if err == nil && restored {
 		it.sighting.repairs.Allow()
 		r.Eventf(csv, corev1.EventTypeNormal, "Repaired", "restored %s %s", it.object.GetKind(), it.object.GetName())
-	}
-	if errors.Is(err, errShared) {
-		return nil
 	}
 	return err
 }

@@ -22,7 +22,7 @@ func (r *run) succeed(ctx context.Context, it *item, create func(context.Context
 	}
 	// A cycle of replacements would replace nothing.
 	for _, older := range append([]*kube.CSV{replaced}, r.Ancestors(replaced)...) {
-		if _, err := kube.Change(ctx, r.Cluster, older, func(older *kube.CSV) {
+		if _, err := kube.Change(ctx, r.Cluster, kube.Davit, older, func(older *kube.CSV) {
 			if older.Spec.Replaces == it.csv.Name {
 				older.Spec.Replaces = ""
 			}
@@ -36,7 +36,7 @@ func (r *run) succeed(ctx context.Context, it *item, create func(context.Context
 	if created, err = create(ctx); err != nil || restored == nil {
 		return created, err
 	}
-	_, err = kube.Change(ctx, r.Cluster, restored, func(restored *kube.CSV) {
+	_, err = kube.Change(ctx, r.Cluster, kube.Davit, restored, func(restored *kube.CSV) {
 		restored.Spec.Replaces = replaced.Name
 		delete(restored.Labels, naming.GivenUpFor)
 	})

@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/access"
+	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/record"
@@ -27,6 +28,14 @@ func (c *controller) watchForPlans() {
 	c.CSVs.OnChange(func(before, after *kube.CSV) {
 		if before == nil { // A step of someone else's plan may name it as an owner.
 			wake(slices.DeleteFunc(c.Plans.In(after.Namespace), plan.Own))
+		} else if after == nil || after.Status.Phase != before.Status.Phase {
+			// A CRD's change may wait for this release to run, or for this user of the CRD to go.
+			for _, crd := range bundle.UsedCRDs(before) {
+				_, group, _ := strings.Cut(crd, ".")
+				wake(slices.DeleteFunc(c.Plans.By(kube.ByAwaitedGroup, group), func(p *v1alpha1.InstallPlan) bool {
+					return p.Namespace != before.Namespace && after != nil
+				}))
+			}
 		}
 	})
 	c.OnGroupChange(func(group *operatorsv1.OperatorGroup) { wake(c.Plans.In(group.Namespace)) })
@@ -58,6 +67,7 @@ func (c *controller) watchForRepair() {
 		} else if after == nil {
 			c.repairs.WakeFor(before)
 			c.repairs.Wake(kube.Key{Namespace: before.Namespace, Name: before.Spec.Replaces})
+			kube.WakeAll(c.repairs, c.CSVs.By(kube.ByReplaced, before.Namespace+"/"+before.Name))
 		}
 	})
 	c.Plans.OnEach(func(p *v1alpha1.InstallPlan) {

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 )
@@ -82,13 +83,14 @@ func (c *controller) spread(ctx context.Context, key kube.Key) error {
 	for _, store := range slices.Concat(c.always, c.managed) {
 		owned = append(owned, store.OwnedBy(naming.CSVOwner(csv))...)
 	}
+	// The label would make a CRD the operator's, so listing one as owned is not enough.
 	for _, described := range csv.Spec.CustomResourceDefinitions.Owned {
-		if crd := c.CRDs.Get("", described.Name); crd != nil {
+		if crd := c.CRDs.Get("", described.Name); crd != nil && install.Shipped(c.Cluster, csv, crd.Name) && !install.Predates(crd) {
 			owned = append(owned, crd)
 		}
 	}
 	for _, object := range owned {
-		if err := c.SetLabels(ctx, object, naming.ComponentLabels(csv)); err != nil {
+		if err := c.SetLabels(ctx, kube.Davit, object, naming.ComponentLabels(csv)); err != nil {
 			return err
 		}
 	}
@@ -104,7 +106,7 @@ func (c *controller) list(ctx context.Context, key kube.Key) error {
 	operators := c.Operators.By(kube.ByIdentity, label)
 	if name := strings.TrimPrefix(label, naming.ComponentPrefix); len(operators) == 0 && len(refs) > 0 && len(validation.IsDNS1123Subdomain(name)) == 0 {
 		made := &operatorsv1.Operator{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{madeByDavit: "true"}}}
-		if err := c.Create(ctx, made); err != nil {
+		if err := c.Create(ctx, kube.Davit, made); err != nil {
 			return err
 		}
 		operators = append(operators, made)
@@ -118,7 +120,7 @@ func (c *controller) list(ctx context.Context, key kube.Key) error {
 			_, err = c.SetStatus(ctx, operator, status)
 		}
 		if err == nil && len(refs) == 0 && operator.Annotations[madeByDavit] != "" {
-			err = c.Delete(ctx, operator)
+			err = c.Delete(ctx, kube.Davit, operator)
 		}
 		if err != nil {
 			return err

@@ -3,15 +3,17 @@ package operatorcondition
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	operatorsv2 "github.com/operator-framework/api/pkg/operators/v2"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"davit.dev/davit/internal/apply"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/lifecycle"
 	"davit.dev/davit/internal/naming"
@@ -55,9 +57,9 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) (err error) {
 			live.Annotations = map[string]string{lifecycle.ExpectsReport: "true"}
 		}
 		describe(live, csv)
-		err = c.Create(ctx, live)
+		err = c.Create(ctx, kube.Davit, live)
 	case csv != nil:
-		live, err = kube.Change(ctx, c.Cluster, live, func(live *condition) { describe(live, csv) })
+		live, err = kube.Change(ctx, c.Cluster, kube.Davit, live, func(live *condition) { describe(live, csv) })
 	case live == nil || metav1.GetControllerOf(live) != nil: // Garbage collection is about to take it.
 		return nil
 	}
@@ -67,7 +69,13 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) (err error) {
 	if err := c.mirror(ctx, live); err != nil {
 		return err
 	}
-	return apply.All(ctx, c.Cluster, render.ConditionAccess(live))
+	writer := install.WriterNamed(c.Cluster, key, install.RightsUnder(c.Groups.In(key.Namespace)...))
+	err = writer.Ensure(ctx, install.Publish, render.ConditionAccess(live))
+	if errors.As(err, new(*install.ConsentNeeded)) {
+		c.Event(live, corev1.EventTypeWarning, install.ObjectNotOwned, err.Error())
+		return nil // A change to that object wakes this condition.
+	}
+	return err
 }
 
 func describe(live *condition, csv *kube.CSV) {
@@ -100,7 +108,7 @@ func (c *controller) mirror(ctx context.Context, live *condition) error {
 		_, err := c.SetStatus(ctx, live, status)
 		return err // That write wakes the pass that notes the types.
 	}
-	_, err := kube.Change(ctx, c.Cluster, live, func(live *condition) {
+	_, err := kube.Change(ctx, c.Cluster, kube.Davit, live, func(live *condition) {
 		if delete(live.Annotations, mirroredTypes); len(kinds) > 0 {
 			metav1.SetMetaDataAnnotation(&live.ObjectMeta, mirroredTypes, strings.Join(kinds, ","))
 		}

@@ -18,6 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/apply"
+	"davit.dev/davit/internal/bundle"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
 	"davit.dev/davit/internal/render"
@@ -118,27 +120,42 @@ func (c *controller) reconcile(ctx context.Context, key kube.Key) error {
 			return err
 		}
 		if claimed := tenancy.Claimed(g); !g.Spec.StaticProvidedAPIs && !provided.IsSuperset(claimed) {
-			if g, err = kube.Change(ctx, c.Cluster, g, func(g *group) { tenancy.SetClaimed(g, claimed.Intersection(provided)) }); err != nil {
+			if g, err = kube.Change(ctx, c.Cluster, kube.Davit, g, func(g *group) { tenancy.SetClaimed(g, claimed.Intersection(provided)) }); err != nil {
 				return err
 			}
 		}
-		for _, role := range render.GroupRoles(g, provided.Union(tenancy.Claimed(g))) {
+		for _, role := range render.GroupRoles(g, provided.Union(tenancy.Claimed(g)).Difference(c.withheld(g))) {
 			if err := c.writeRole(ctx, role); err != nil {
 				return err
 			}
 			roles = append(roles, role)
 		}
 	}
-	return apply.Keep(ctx, c.Cluster, c.ClusterRoles.Untyped().By(kube.ByGroupNamespace, key.Namespace), roles)
+	return apply.Keep(ctx, c.Cluster, kube.Davit, c.ClusterRoles.Untyped().By(kube.ByGroupNamespace, key.Namespace), roles)
+}
+
+// withheld are the APIs that the group's CSVs list as owned, and that people get no rights on for that.
+func (c *controller) withheld(g *group) tenancy.APIs {
+	rights, published, listed := install.RightsUnder(g), tenancy.APIs{}, tenancy.APIs{}
+	for _, csv := range c.Originals(g.Namespace) {
+		for _, described := range csv.Spec.CustomResourceDefinitions.Owned {
+			key := bundle.CRDAPI(described).Key()
+			listed.Insert(key)
+			if rights.MayPublish(c.Cluster, csv, described.Name) {
+				published.Insert(key)
+			}
+		}
+	}
+	return listed.Difference(published)
 }
 
 // writeRole needs one request where an apply would need three, and a group's roles change with each operator that it gains.
 func (c *controller) writeRole(ctx context.Context, wanted *rbacv1.ClusterRole) error {
 	live := c.ClusterRoles.Get("", wanted.Name)
 	if live == nil {
-		return c.Create(ctx, wanted)
+		return c.Create(ctx, kube.Davit, wanted)
 	}
-	_, err := kube.Change(ctx, c.Cluster, live, func(role *rbacv1.ClusterRole) {
+	_, err := kube.Change(ctx, c.Cluster, kube.Davit, live, func(role *rbacv1.ClusterRole) {
 		if role.Labels, role.AggregationRule = naming.Merge(role.Labels, wanted.Labels), wanted.AggregationRule; role.AggregationRule == nil {
 			role.Rules = nil // Takes back what was gathered before.
 		}
@@ -166,7 +183,7 @@ func (c *controller) report(ctx context.Context, cached *group, groupsInNamespac
 	status.ServiceAccountRef = nil
 	if account != nil {
 		status.ServiceAccountRef = &corev1.ObjectReference{APIVersion: "v1", Kind: rbacv1.ServiceAccountKind, Namespace: account.Namespace, Name: account.Name, UID: account.UID}
-		if err := c.SetLabels(ctx, account, map[string]string{naming.Managed: "true"}); err != nil {
+		if err := c.SetLabels(ctx, kube.Davit, account, map[string]string{naming.Managed: "true"}); err != nil {
 			return nil, err
 		}
 	}
@@ -206,5 +223,5 @@ func (c *controller) label(ctx context.Context, key kube.Key) error {
 			stale = append(stale, label)
 		}
 	}
-	return c.SetLabels(ctx, namespace, wanted, stale...)
+	return c.SetLabels(ctx, kube.Davit, namespace, wanted, stale...)
 }

@@ -188,13 +188,13 @@ func (p *pass) report(ctx context.Context, s *subscription) error {
 	}
 	for _, earlier := range p.Plans.By(kube.BySubscription, string(s.UID)) {
 		if latest == nil || earlier.UID != latest.UID {
-			if err := p.SetLabels(ctx, earlier, nil, naming.ComponentLabel(s.Spec.Package+"."+s.Namespace)); err != nil {
+			if err := p.SetLabels(ctx, kube.Davit, earlier, nil, naming.ComponentLabel(s.Spec.Package+"."+s.Namespace)); err != nil {
 				return err
 			}
 		}
 	}
 	for _, part := range parts {
-		if err := p.SetLabels(ctx, part, label); err != nil {
+		if err := p.SetLabels(ctx, kube.Davit, part, label); err != nil {
 			return err
 		}
 	}

@@ -84,7 +84,7 @@ func (p *pass) withdrawPlan(ctx context.Context, s *subscription) error {
 	if running || s.Range == nil && !plan.GoesBackTo(latest, s.status.CurrentCSV) {
 		return nil
 	}
-	if err := p.Delete(ctx, latest); err != nil {
+	if err := p.Delete(ctx, kube.Davit, latest); err != nil {
 		return err
 	}
 	p.observe(s)
@@ -188,7 +188,7 @@ func (p *pass) groupDuration(annotation string, unset time.Duration) (time.Durat
 func (p *pass) write(ctx context.Context, made *v1alpha1.InstallPlan, group *resolve.Group, status v1alpha1.InstallPlanStatus) (*v1alpha1.InstallPlan, error) {
 	if made == nil {
 		made = p.newPlan(group, naming.HashJSON(status.Plan))
-		if err := p.Create(ctx, made); err != nil {
+		if err := p.Create(ctx, kube.Davit, made); err != nil {
 			return nil, err
 		}
 	}
@@ -250,7 +250,7 @@ func (p *pass) collectPlans(ctx context.Context) error {
 		if excess <= 0 || referred.Has(old) || !plan.Finished(old) && p.Superseder(old) == nil {
 			continue
 		}
-		if err := p.Delete(ctx, old); err != nil {
+		if err := p.Delete(ctx, kube.Davit, old); err != nil {
 			return err
 		}
 		excess--

@@ -72,12 +72,14 @@ func (p *pass) obstacle(s *subscription) (reason, message string) {
 	case latest == nil || latest.Status.Phase == v1alpha1.InstallPlanPhaseComplete:
 	case latest.Status.Phase == v1alpha1.InstallPlanPhaseFailed:
 		return settings.InstallPlanFailed, fmt.Sprintf("InstallPlan %s failed: %s; correct that, and delete the plan to try again", latest.Name, latest.Status.Message)
+	case latest.Status.Phase == v1alpha1.InstallPlanPhaseRequiresApproval && latest.Spec.Approved && latest.Status.Message != "":
+		return settings.RequiresApproval, fmt.Sprintf("InstallPlan %s waits for consent: %s", latest.Name, latest.Status.Message)
 	case latest.Status.Phase == v1alpha1.InstallPlanPhaseRequiresApproval:
 		return settings.RequiresApproval, fmt.Sprintf("InstallPlan %s waits for approval; review it and set its spec.approved", latest.Name)
 	case latest.Status.Message != "":
 		return settings.InstallPlanBlocked, fmt.Sprintf("InstallPlan %s: %s", latest.Name, latest.Status.Message)
 	// A plan that waits only for a CRD leaves the cause to its CSV.
-	case s.installed == nil || s.installed.Name != s.status.CurrentCSV || s.installed.Status.Phase != v1alpha1.CSVPhasePending:
+	case s.installed == nil || s.installed.Name != s.status.CurrentCSV || !isStuck(s.installed):
 		return settings.Installing, installingMessage
 	}
 	return p.installedObstacle(s)
@@ -86,7 +88,7 @@ func (p *pass) obstacle(s *subscription) (reason, message string) {
 func (p *pass) installedObstacle(s *subscription) (reason, message string) {
 	csv := s.installed
 	switch {
-	case csv != nil && (csv.Status.Phase == v1alpha1.CSVPhaseFailed || csv.Status.Phase == v1alpha1.CSVPhasePending):
+	case csv != nil && isStuck(csv):
 		return settings.OperatorNotRunning, fmt.Sprintf("%s is %s: %s; see that ClusterServiceVersion's status", csv.Name, csv.Status.Phase, csv.Status.Message)
 	case csv == nil || csv.Status.Phase != v1alpha1.CSVPhaseSucceeded || p.Predecessor(csv) != nil || !tuning.Applied(p.Cluster, csv):
 		return settings.Installing, installingMessage
@@ -97,4 +99,8 @@ func (p *pass) installedObstacle(s *subscription) (reason, message string) {
 		return settings.SettingInvalid, fmt.Sprintf("annotation %s: %s has no %s; correct the name", settings.Patches, csv.Name, strings.Join(absent, " and no "))
 	}
 	return "", ""
+}
+
+func isStuck(csv *v1alpha1.ClusterServiceVersion) bool {
+	return csv.Status.Phase == v1alpha1.CSVPhaseFailed || csv.Status.Phase == v1alpha1.CSVPhasePending
 }

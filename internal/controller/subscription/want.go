@@ -118,10 +118,16 @@ func (p *pass) unfinished(s *subscription) string {
 	case status.Phase == v1alpha1.CSVPhaseFailed,
 		status.Reason == v1alpha1.CSVReasonRequirementsNotMet && p.hasLasted(status.LastTransitionTime, lifecycle.InstallTimeout):
 		return ""
-	case status.Phase != v1alpha1.CSVPhaseSucceeded || p.Predecessor(csv) != nil:
+	case status.Phase != v1alpha1.CSVPhaseSucceeded || p.Predecessor(csv) != nil || p.isMigrating(s):
 		return csv.Name + " has yet to finish installing"
 	case !s.lineage.Healthy || !p.hasLasted(&csv.CreationTimestamp, s.MinHealthy):
 		return fmt.Sprintf("%s has yet to run for %s %s", csv.Name, settings.MinHealthy, s.MinHealthy)
 	}
 	return ""
+}
+
+// isMigrating reports whether the installed version's plan has yet to finish changing a CRD. The next may need that done.
+func (p *pass) isMigrating(s *subscription) bool {
+	latest := p.planOf(s)
+	return latest != nil && !plan.Finished(latest) && plan.Created(latest, s.installed.Name)
 }

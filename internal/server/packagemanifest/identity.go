@@ -77,12 +77,12 @@ func (i *identity) renew(ctx context.Context, key kube.Key) error {
 	// One that points elsewhere belongs to whatever serves it.
 	if service := i.APIServices.Get("", naming.PackagesAPIService); service != nil && service.Spec.Service != nil &&
 		service.Spec.Service.Namespace == i.Namespace && service.Spec.Service.Name == ServiceName {
-		if _, err := kube.Change(ctx, i.Cluster, service, func(s *registrationv1.APIService) { s.Spec.CABundle = plan.Bundle() }); err != nil {
+		if _, err := kube.Change(ctx, i.Cluster, kube.Davit, service, func(s *registrationv1.APIService) { s.Spec.CABundle = plan.Bundle() }); err != nil {
 			return err
 		}
 	}
 	secret := plan.Secret()
 	secret.Namespace, secret.Name, secret.Labels = i.Namespace, secretName, map[string]string{naming.Managed: "true"}
-	_, err = apply.Ensure(ctx, i.Cluster, secret)
+	_, err = apply.Ensure(ctx, i.Cluster, kube.Davit, secret)
 	return err
 }
