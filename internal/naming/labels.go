@@ -120,9 +120,13 @@ func PackageLabels(pkg, namespace string) map[string]string {
 func ComponentLabels(object metav1.Object) map[string]string {
 	var found map[string]string
 	for key := range object.GetLabels() {
-		if strings.HasPrefix(key, ComponentPrefix) {
-			found = Merge(found, map[string]string{key: ""})
+		if !strings.HasPrefix(key, ComponentPrefix) {
+			continue
 		}
+		if found == nil {
+			found = map[string]string{}
+		}
+		found[key] = ""
 	}
 	return found
 }

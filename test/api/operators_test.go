@@ -2,10 +2,12 @@ package api_test
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -75,6 +77,59 @@ func TestAUsersOperatorListsWhatTheyLabelAndStaysWhenEmpty(test *testing.T) {
 	t.Edit(secret, func() { secret.Labels = nil })
 	t.Eventually(kinds(t, operator)).Should(BeEmpty())
 	t.Consistently(t.Exists).WithArguments(operator).Should(BeTrue())
+}
+
+// manyComponentLabels are 200 labels of Operators whose names end in the test's namespace.
+func manyComponentLabels(t *T, prefix string) map[string]string {
+	labels := map[string]string{}
+	for i := range 200 {
+		labels[naming.ComponentLabel(fmt.Sprintf("%s-%d.%s", prefix, i, t.NS))] = ""
+	}
+	return labels
+}
+
+func operatorsOf(t *T) func() []string {
+	return func() []string {
+		isForeign := func(name string) bool { return !strings.HasSuffix(name, "."+t.NS) }
+		return slices.DeleteFunc(t.Names(&operatorsv1.OperatorList{}), isForeign)
+	}
+}
+
+func TestATenantsLabelsMakeNoOperatorAndKeepNone(test *testing.T) {
+	t := beginWithGroup(test)
+	operator := &operatorsv1.Operator{ObjectMeta: Named(t.NS + "." + t.NS)}
+	secret := &corev1.Secret{ObjectMeta: t.Meta("labelled")}
+	secret.Labels = naming.Merge(manyComponentLabels(t, "secret"), naming.PackageLabels(t.NS, t.NS))
+	subscription := t.Subscription(t.NS)
+	subscription.Labels = manyComponentLabels(t, "subscription")
+	t.Create(secret, subscription)
+	t.Eventually(kinds(t, operator)).Should(Equal([]string{"Secret", "Subscription"}))
+	t.Consistently(operatorsOf(t)).Should(ConsistOf(operator.Name))
+
+	t.Delete(subscription)
+	t.Gone(operator)
+}
+
+func TestABundlesLabelsMakeNoOperators(test *testing.T) {
+	t := beginWithGroup(test)
+	crd := t.CRD()
+	csv := t.CSV("1.0.0", Owns(crd))
+	crd.Labels, csv.Labels = manyComponentLabels(t, "crd"), manyComponentLabels(t, "csv")
+	t.Catalog(t.Bundle(csv, crd))
+	t.Subscribe(t.NS)
+	operator := &operatorsv1.Operator{ObjectMeta: Named(t.NS + "." + t.NS)}
+	t.Eventually(kinds(t, operator)).Should(ContainElements("CustomResourceDefinition", "Deployment"))
+	t.Consistently(operatorsOf(t)).Should(ConsistOf(operator.Name))
+}
+
+func TestALabelledCSVOrClusterScopedObjectGetsAnOperator(test *testing.T) {
+	t := beginWithGroup(test)
+	csv := t.CSV("1.0.0")
+	csv.Labels = naming.PackageLabels("csv", t.NS)
+	t.Create(csv)
+	namespace := &corev1.Namespace{ObjectMeta: Named(t.NS)}
+	t.Edit(namespace, func() { namespace.Labels[naming.ComponentLabel("namespace."+t.NS)] = "" })
+	t.Eventually(operatorsOf(t)).Should(ConsistOf("csv."+t.NS, "namespace."+t.NS))
 }
 
 func scrape(path string) func(Gomega) string {

@@ -22,7 +22,7 @@ import (
 )
 
 const (
-	// madeByDavit annotates an Operator that goes with its last component.
+	// madeByDavit annotates an Operator that goes when no component keeps it.
 	madeByDavit = "davit.dev/generated"
 	// listDelay lets the many writes of one install cost its Operator few.
 	listDelay = time.Second
@@ -99,18 +99,25 @@ func (c *controller) spread(ctx context.Context, key kube.Key) error {
 
 func (c *controller) list(ctx context.Context, key kube.Key) error {
 	label := key.Name
-	refs, err := c.components(ctx, label)
-	if err != nil {
-		return err
-	}
+	components := c.components(label)
 	operators := c.Operators.By(kube.ByIdentity, label)
-	if name := strings.TrimPrefix(label, naming.ComponentPrefix); len(operators) == 0 && len(refs) > 0 && len(validation.IsDNS1123Subdomain(name)) == 0 {
+	if len(operators) == 0 {
+		name := strings.TrimPrefix(label, naming.ComponentPrefix)
+		wanted := slices.ContainsFunc(components, func(part client.Object) bool { return makesOperator(part, label) })
+		if !wanted || len(validation.IsDNS1123Subdomain(name)) > 0 {
+			return nil
+		}
 		made := &operatorsv1.Operator{ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: map[string]string{madeByDavit: "true"}}}
 		if err := c.Create(ctx, kube.Davit, made); err != nil {
 			return err
 		}
 		operators = append(operators, made)
 	}
+	refs, err := c.references(ctx, components)
+	if err != nil {
+		return err
+	}
+	kept := slices.ContainsFunc(components, func(part client.Object) bool { return keepsOperator(part, label) })
 	status := operatorsv1.OperatorStatus{Components: &operatorsv1.Components{
 		LabelSelector: &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: label, Operator: metav1.LabelSelectorOpExists}}},
 		Refs:          refs,
@@ -119,7 +126,7 @@ func (c *controller) list(ctx context.Context, key kube.Key) error {
 		if !kube.Same(operator.Status, status) {
 			_, err = c.SetStatus(ctx, operator, status)
 		}
-		if err == nil && len(refs) == 0 && operator.Annotations[madeByDavit] != "" {
+		if err == nil && !kept && operator.Annotations[madeByDavit] != "" {
 			err = c.Delete(ctx, kube.Davit, operator)
 		}
 		if err != nil {
@@ -129,7 +136,7 @@ func (c *controller) list(ctx context.Context, key kube.Key) error {
 	return nil
 }
 
-func (c *controller) components(ctx context.Context, label string) ([]operatorsv1.RichReference, error) {
+func (c *controller) components(label string) []client.Object {
 	var objects []client.Object
 	for _, store := range c.managed {
 		objects = append(objects, store.By(kube.ByComponent, label)...)
@@ -138,11 +145,15 @@ func (c *controller) components(ctx context.Context, label string) ([]operatorsv
 	for _, store := range c.always {
 		objects = append(objects, store.By(kube.ByComponent, label)...)
 	}
+	return slices.DeleteFunc(objects, func(object client.Object) bool {
+		csv, isCSV := object.(*kube.CSV)
+		return isCSV && csv.IsCopied()
+	})
+}
+
+func (c *controller) references(ctx context.Context, objects []client.Object) ([]operatorsv1.RichReference, error) {
 	var refs []operatorsv1.RichReference
 	for _, object := range objects {
-		if csv, is := object.(*kube.CSV); is && csv.IsCopied() {
-			continue
-		}
 		conditions, err := c.conditionsOf(ctx, object)
 		if err != nil {
 			return nil, err
