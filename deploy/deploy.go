@@ -26,6 +26,9 @@ import (
 // Name is that of Davit's Deployment and of most of its other objects.
 const Name = "davit"
 
+// SubscriberRole is the ClusterRole that lets a user write Subscriptions where no scoped OperatorGroup limits them.
+const SubscriberRole = "davit-unscoped-subscriber"
+
 // DefaultNamespace is OLM's.
 const DefaultNamespace = "olm"
 
@@ -40,7 +43,7 @@ var chart embed.FS
 
 var manifests = template.Must(template.New("davit.yaml").Option("missingkey=error").Funcs(template.FuncMap{
 	"toJson": func(value any) string { return string(naming.JSON(value)) },
-}).ParseFS(chart, "chart/templates/davit.yaml"))
+}).ParseFS(chart, "chart/templates/*.yaml"))
 
 // Values are what differs between installations.
 type Values struct {
@@ -74,10 +77,14 @@ func Write(out io.Writer, values Values) error {
 		return err
 	}
 	chosen["image"], chosen["globalCatalogNamespace"], chosen["extraArgs"] = values.Image, values.GlobalCatalogNamespace, values.Args
-	return manifests.Execute(out, map[string]any{
+	data := map[string]any{
 		"Values": chosen, "Release": map[string]string{"Namespace": values.Namespace, "Service": Name},
 		"Chart": map[string]any{"Annotations": map[string]string{"image": DefaultImage}},
-	})
+	}
+	if err := manifests.Execute(out, data); err != nil {
+		return err
+	}
+	return manifests.ExecuteTemplate(out, "subscribers.yaml", data)
 }
 
 func writeCRDs(out io.Writer) error {

@@ -34,6 +34,10 @@ const (
 // GivenUpFor labels a CSV that a plan has replaced without waiting for it to be healthy. Its value is the LabelValue of its successor.
 const GivenUpFor = "davit.dev/given-up-for"
 
+// Scoped labels a namespace, as "true", while its one OperatorGroup names a service account.
+// The admission policy on Subscriptions reads it.
+const Scoped = "davit.dev/scoped"
+
 // Kinds that can stand in owner labels.
 const (
 	CSVKind   = v1alpha1.ClusterServiceVersionKind

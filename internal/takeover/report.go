@@ -30,6 +30,9 @@ var keeperMarks = [][2]string{
 	{"helm.toolkit.fluxcd.io/name", "Flux"}, {"addonmanager.kubernetes.io/mode", "the add-on manager"}, {"objectset.rio.cattle.io/hash", "Fleet"},
 }
 
+// namesShown bounds a list of names in a report.
+const namesShown = 50
+
 // note adds a sentence that ends with the names of the items that match, if any do.
 func note[T any, P interface {
 	*T
@@ -41,9 +44,8 @@ func note[T any, P interface {
 			names = append(names, explain.Name(item))
 		}
 	}
-	const shown = 50
 	if len(names) > 0 {
-		*to = append(*to, sentence+": "+strings.Join(naming.Abridge(names, shown, "and "), ", "))
+		*to = append(*to, sentence+": "+strings.Join(naming.Abridge(names, namesShown, "and "), ", "))
 	}
 }
 
@@ -66,6 +68,7 @@ func (s *Survey) Report() Report {
 		"an upgrade that OLM had not planned by now gets " + settings.Hold + ", and waits for approval",
 	}}
 	note(&r.Differs, "these get "+settings.Hold+", since a Manual Subscription beside them made them wait", s.Subscriptions, s.frozen())
+	r.Differs = append(r.Differs, s.subscriberNotes()...)
 	if len(s.ImageRules) > 0 {
 		r.Differs = append(r.Differs, "Davit pulls only through nodes (--node-route-only), so that these still apply: "+strings.Join(s.ImageRules, ", "))
 	}

@@ -47,6 +47,8 @@ type Survey struct {
 	ImageRules []string
 	// ClusterVersions are OpenShift's.
 	ClusterVersions []unstructured.Unstructured
+
+	grants []grant
 }
 
 // imageRules are kinds that redirect or restrict pulls, each with a field without which an object does not.
@@ -94,6 +96,9 @@ func Look(c *live.Client) (*Survey, error) {
 	}
 	slices.Sort(s.ImageRules)
 	var err error
+	if s.grants, err = readGrants(c); err != nil {
+		return nil, err
+	}
 	s.ClusterVersions, err = listIfServed(c, schema.GroupVersionKind{Group: "config.openshift.io", Version: "v1", Kind: "ClusterVersion"})
 	return s, err
 }

@@ -109,7 +109,15 @@ func (s *Swap) awaitAvailable(deployment *appsv1.Deployment) error {
 }
 
 // davitObjects are those of Davit's manifests that OLM has no counterpart of. Its namespaces, CRDs and users' roles stay as they are.
+// The admission policies are left out, since they come and go in steps of their own.
 func (s *Swap) davitObjects() ([]*unstructured.Unstructured, error) {
+	names := []string{deploy.Name, kube.OwnService, deploy.SubscriberRole}
+	return s.manifests(func(object *unstructured.Unstructured) bool {
+		return object.GetKind() != "Namespace" && slices.Contains(names, object.GetName())
+	})
+}
+
+func (s *Swap) manifests(wanted func(*unstructured.Unstructured) bool) ([]*unstructured.Unstructured, error) {
 	values := s.Values
 	values.Namespace, values.Args = s.Namespace, slices.Concat(s.args(), values.Args)
 	values.GlobalCatalogNamespace = s.globalNamespace()
@@ -126,7 +134,7 @@ func (s *Swap) davitObjects() ([]*unstructured.Unstructured, error) {
 		if err != nil {
 			return nil, err
 		}
-		if object.GetKind() != "Namespace" && (object.GetName() == deploy.Name || object.GetName() == kube.OwnService) {
+		if wanted(object) {
 			objects = append(objects, object)
 		}
 	}

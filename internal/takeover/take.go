@@ -35,6 +35,7 @@ func (s *Swap) Take() error {
 		step{"Stopping OLM's controllers", s.stopOLM},
 		step{"Pointing the packages API at Davit", s.repoint},
 		step{"Removing OLM's package server, catalog pods and Jobs", s.removeOLM},
+		step{"Installing the admission policies for Subscriptions", s.installPolicies},
 		step{"Releasing the Subscriptions that have no upgrade waiting", s.release},
 	)
 }

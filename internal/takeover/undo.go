@@ -31,10 +31,18 @@ func (s *Swap) Undo() error {
 	if err != nil {
 		return err
 	}
+	// These go first, because Davit does not keep the namespaces' labels true while it stands by.
+	removePolicies := step{"Removing the admission policies for Subscriptions", s.removePolicies}
 	if !found {
-		return s.run(step{"OLM was never stopped. Releasing the Subscriptions", func() error { return s.unholdAll(s.Subscriptions) }}, step{"Removing Davit", s.removeDavit})
+		release := func() error { return s.unholdAll(s.Subscriptions) }
+		return s.run(
+			removePolicies,
+			step{"OLM was never stopped. Releasing the Subscriptions", release},
+			step{"Removing Davit", s.removeDavit},
+		)
 	}
 	return s.run(
+		removePolicies,
 		step{"Starting OLM's controller of operators", func() error { return s.start(naming.OLMProgram) }},
 		step{"Deleting Davit's unfinished plans", s.handBackSubscriptions},
 		step{"Starting OLM's controller of catalogs", s.handBackCatalogs},
@@ -145,6 +153,9 @@ func (s *Swap) removeDavit() error {
 		return err
 	}
 	if err := s.AwaitGone(deployment); err != nil {
+		return err
+	}
+	if err := s.unlabelNamespaces(); err != nil {
 		return err
 	}
 	rest := []client.Object{&corev1.Secret{ObjectMeta: s.named(kube.OwnCertificate)}, &coordinationv1.Lease{ObjectMeta: s.named(kube.LeaseName)}}

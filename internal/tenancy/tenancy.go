@@ -81,6 +81,11 @@ func MemberAnnotations(group *operatorsv1.OperatorGroup) map[string]string {
 	return annotations
 }
 
+// IsScoped reports whether the groups of a namespace are exactly one, which names a service account.
+func IsScoped(groups []*operatorsv1.OperatorGroup) bool {
+	return len(groups) == 1 && groups[0].Spec.ServiceAccountName != ""
+}
+
 // FailsForward reports whether a failed upgrade may be superseded.
 func FailsForward(group *operatorsv1.OperatorGroup) bool {
 	return group.UpgradeStrategy() == operatorsv1.UpgradeStrategyUnsafeFailForward

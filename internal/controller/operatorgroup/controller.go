@@ -50,6 +50,7 @@ func (c *controller) watch() {
 		retargeted := before == nil || after == nil || before.UID != after.UID || !slices.Equal(before.Status.Namespaces, after.Status.Namespaces)
 		if retargeted || before.Generation != after.Generation {
 			wake(cmp.Or(after, before).Namespace)
+			c.labels.Wake(kube.Key{Name: cmp.Or(after, before).Namespace})
 		} else {
 			c.wakeForRoles(after.Namespace)
 		}
@@ -208,6 +209,7 @@ func (c *controller) report(ctx context.Context, cached *group, groupsInNamespac
 }
 
 // label marks a namespace with each group that names it as a target. Webhooks select on these labels.
+// It also marks a namespace whose own group is scoped, which lets tenants write Subscriptions there.
 func (c *controller) label(ctx context.Context, key kube.Key) error {
 	namespace := c.Namespaces.Get("", key.Name)
 	if namespace == nil {
@@ -218,6 +220,11 @@ func (c *controller) label(ctx context.Context, key kube.Key) error {
 		wanted[operatorsv1.OperatorGroupLabelPrefix+string(g.UID)] = ""
 	}
 	var stale []string
+	if tenancy.IsScoped(c.Groups.In(key.Name)) {
+		wanted[naming.Scoped] = "true"
+	} else {
+		stale = append(stale, naming.Scoped)
+	}
 	for label := range namespace.Labels {
 		if _, keep := wanted[label]; !keep && strings.HasPrefix(label, operatorsv1.OperatorGroupLabelPrefix) {
 			stale = append(stale, label)
