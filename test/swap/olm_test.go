@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	oci "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	. "github.com/onsi/gomega"
 	operatorsv1 "github.com/operator-framework/api/pkg/operators/v1"
@@ -33,7 +34,8 @@ var (
 	record      = flag.String("record", "", "write what OLM made to this file")
 )
 
-func TestDavitTakesOverFromOLMAndGivesTheClusterBack(test *testing.T) {
+// begin connects to the cluster that runs OLM.
+func begin(test *testing.T) *T {
 	if *catalogBase == "" {
 		test.Skip("this needs OLM and -catalog-base; see docs/compatibility.md")
 	}
@@ -43,6 +45,11 @@ func TestDavitTakesOverFromOLMAndGivesTheClusterBack(test *testing.T) {
 	t := Cluster{Client: cluster, Registry: publish.Registry(os.Getenv("REGISTRY"))}.Begin(test)
 	t.SetDefaultEventuallyTimeout(10 * time.Minute)
 	t.SetDefaultEventuallyPollingInterval(time.Second)
+	return t
+}
+
+func TestDavitTakesOverFromOLMAndGivesTheClusterBack(test *testing.T) {
+	t := begin(test)
 	image := publishAll(t)
 	installUnderOLM(t)
 	Advance(t, BeforeTakeover)
@@ -60,7 +67,7 @@ func TestDavitTakesOverFromOLMAndGivesTheClusterBack(test *testing.T) {
 			return t.Read(t.FromYAML(`{apiVersion: packages.operators.coreos.com/v1, kind: PackageManifest, metadata: {name: ` + API + `}}`))
 		},
 	})
-	take := []string{"takeover", "--yes", "--image", image, "--mirror", "*=" + string(t.Registry), "--plain-http", string(t.Registry)}
+	take := takeover(t, image)
 	// The first run is cut short while it waits for Davit's pods.
 	_, code := Davit(t, append(take, "--timeout=0")...)
 	t.Expect(code).NotTo(BeZero())
@@ -94,16 +101,33 @@ func TestDavitTakesOverFromOLMAndGivesTheClusterBack(test *testing.T) {
 func publishAll(t *T) string {
 	_, err := t.Registry.Program(t.Ctx, OperandImage, "davit.dev/davit/test/e2e/operand")
 	t.Must(err)
+	base := catalogServer(t)
+	for _, stage := range []Stage{First, BeforeTakeover, AfterTakeover} {
+		t.Must(t.Registry.CatalogOnto(t.Ctx, stage.Image(), base, stage.Bundles()...))
+	}
+	return publishDavit(t)
+}
+
+// catalogServer is the base of a catalog's image, which OLM runs as a pod.
+func catalogServer(t *T) oci.Image {
 	reference, err := t.Registry.Locate(*catalogBase)
 	t.Must(err)
 	base, err := remote.Image(reference)
 	t.Must(err)
-	for _, stage := range []Stage{First, BeforeTakeover, AfterTakeover} {
-		t.Must(t.Registry.CatalogOnto(t.Ctx, stage.Image(), base, stage.Bundles()...))
-	}
+	return base
+}
+
+// publishDavit returns Davit's image.
+func publishDavit(t *T) string {
 	image, err := t.Registry.Program(t.Ctx, "registry.example/davit:latest", "davit.dev/davit/cmd/davit")
 	t.Must(err)
 	return image
+}
+
+// takeover returns the arguments that swap the image in for OLM, and have it pull from the cluster's registry alone.
+func takeover(t *T, image string) []string {
+	registry := string(t.Registry)
+	return []string{"takeover", "--yes", "--image", image, "--mirror", "*=" + registry, "--plain-http", registry}
 }
 
 func installUnderOLM(t *T) {
