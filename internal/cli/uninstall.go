@@ -153,7 +153,7 @@ func (r *removal) write(out *console) {
 	for _, data := range r.Data {
 		line := fmt.Sprintf("CRD %s, with %s", data.CRD, count(len(data.Own), "custom resource"))
 		if data.Shared && r.DeletesData {
-			line = fmt.Sprintf("%s of CRD %s, which itself stays, as others use it", count(len(data.Own), "custom resource"), data.CRD)
+			line = fmt.Sprintf("%s of CRD %s, which itself stays, as it is not this operator's alone", count(len(data.Own), "custom resource"), data.CRD)
 		}
 		out.linef("  %s", line)
 		for _, name := range naming.Abridge(data.Names, maxNamed, "and ") {

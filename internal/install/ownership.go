@@ -9,6 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
@@ -96,7 +97,8 @@ func holdersOf(object metav1.Object) []naming.Owner {
 		holders = append(holders, naming.NewOwner(naming.CSVKind, namespace, name))
 	}
 	// OLM labels a bundle's cluster roles with the name alone of the last CSV that updated them.
-	if label := naming.OwnerOf(object); label.Kind == "" && label.Name != "" && (len(all) == 0 || all.has(unrecorded)) {
+	_, claimed := object.GetAnnotations()[claimsKey]
+	if label := naming.OwnerOf(object); label.Kind == "" && label.Name != "" && (!claimed || all.has(unrecorded)) {
 		holders = append(holders, naming.Owner{Kind: naming.CSVKind, Name: label.Name})
 	}
 	slices.SortFunc(holders, func(a, b naming.Owner) int { return strings.Compare(a.String(), b.String()) })
@@ -107,7 +109,9 @@ func isGoing(csv *kube.CSV) bool { return csv.DeletionTimestamp != nil }
 
 // isGarbage reports whether an object that no running CSV holds was made to go with one, and has yet to be collected.
 func isGarbage(object metav1.Object) bool {
-	ofCSV := slices.ContainsFunc(naming.OwnersOf(object), func(owner naming.Owner) bool { return owner.Kind == naming.CSVKind })
+	// People label objects ahead of their CSV, so labels count only on what Davit wrote.
+	labelled := naming.OwnerOf(object).Kind == naming.CSVKind && object.GetAnnotations()[apply.Stamp] != ""
+	ofCSV := labelled || slices.ContainsFunc(object.GetOwnerReferences(), isCSV)
 	ofOthers := slices.ContainsFunc(object.GetOwnerReferences(), func(ref metav1.OwnerReference) bool { return !isCSV(ref) })
 	return ofCSV && !ofOthers && len(naming.InstalledAlongside(object)) == 0 && object.GetLabels()[naming.CopiedFrom] == ""
 }

@@ -63,8 +63,7 @@ func (w Writer) ownershipOf(object metav1.Object) Ownership {
 // Ensure writes objects that Davit derives from a CSV, in order. It refuses to touch a namesake that is someone else's.
 func (w Writer) Ensure(ctx context.Context, purpose Purpose, objects []client.Object, adjust ...apply.Adjust) error {
 	for _, object := range objects {
-		guard := func(desired, live *unstructured.Unstructured) error { return w.mayOverwrite(desired, live) }
-		_, err := apply.Ensure(ctx, w.cluster, w.ActorFor(purpose), object, append([]apply.Adjust{guard}, adjust...)...)
+		_, err := apply.Ensure(ctx, w.cluster, w.ActorFor(purpose), object, append([]apply.Adjust{w.mayOverwrite}, adjust...)...)
 		if err != nil {
 			return plainly(err)
 		}
@@ -86,7 +85,7 @@ func (w Writer) CheckName(ctx context.Context, desired client.Object) error {
 		if !w.cluster.MayExist(desired) {
 			return nil
 		}
-		live = w.cluster.Reference(desired)
+		live = kube.Empty(w.cluster.KindOf(desired))
 		if err := w.cluster.Reader.Get(ctx, client.ObjectKeyFromObject(desired), live); err != nil {
 			return client.IgnoreNotFound(err)
 		}
@@ -95,26 +94,31 @@ func (w Writer) CheckName(ctx context.Context, desired client.Object) error {
 }
 
 func (w Writer) mayOverwriteTyped(desired, live client.Object) error {
-	untyped, err := render.Unstructured(live)
-	if err != nil {
+	untypedDesired, desiredErr := render.Unstructured(desired.DeepCopyObject())
+	untypedLive, liveErr := render.Unstructured(live)
+	if err := errors.Join(desiredErr, liveErr); err != nil {
 		return err
 	}
-	untyped.SetGroupVersionKind(w.cluster.KindOf(desired))
-	return w.mayOverwrite(desired, untyped)
+	untypedLive.SetGroupVersionKind(w.cluster.KindOf(desired))
+	return w.mayOverwrite(untypedDesired, untypedLive)
 }
 
 // mayOverwrite guards a derived object. Each install has its own, so not even a peer's will do.
-func (w Writer) mayOverwrite(desired metav1.Object, live *unstructured.Unstructured) error {
+func (w Writer) mayOverwrite(desired, live *unstructured.Unstructured) error {
 	if live == nil || haveAnOwnerInCommon(desired, live) {
 		return nil
 	}
 	// A backup is restored without owner references, and those are all that some derived objects are marked with.
-	w.FromOLM = true
+	w.FromOLM = naming.OwnerOf(desired).Kind == ""
 	ownership := w.ownershipOf(live)
 	if ownership.HandedOver || ownership.Own && len(ownership.Peers) == 0 {
 		return nil
 	}
-	return notOwned(live, w.Operator, ownership, w.CSV+" needs its name")
+	obstacle := w.CSV + " needs its own under that name"
+	if fields := apply.Differences(live, desired); len(fields) > 0 {
+		obstacle += ", which differs in " + strings.Join(fields, ", ")
+	}
+	return notOwned(live, w.Operator, ownership, obstacle)
 }
 
 // haveAnOwnerInCommon recognises a derived object whose owner is no CSV, but a copied one, a CRD or an OperatorCondition.

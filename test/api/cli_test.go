@@ -3,6 +3,8 @@ package api_test
 import (
 	"encoding/json"
 	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 
@@ -182,7 +184,9 @@ func TestCLIReviewsAndApprovesPlans(test *testing.T) {
 	s.Run("approve shop")
 	s.Run("diff shop")
 	t.Expect(Get(t, widget).Object).To(HaveKeyWithValue("spec", HaveKey("colour")))
-	s.Run("approve shop --allow-data-loss")
+	saved := filepath.Join(t.TempDir(), "dropped.json")
+	t.Expect(s.Quietly("approve shop --allow-data-loss --save-to " + saved)).To(HaveField("Out", ContainSubstring("shop 3.0.0 runs")))
+	t.Expect(os.ReadFile(saved)).To(ContainSubstring(`"value": "red"`))
 }
 
 func TestCLIPinsPausesAndRollsBack(test *testing.T) {

@@ -72,7 +72,7 @@ func (q *lossQuestion) keepsAsking() {
 // awaitedConsent is the value of the CRD's annotation that the plan asked for when it was last read.
 func (q *lossQuestion) awaitedConsent() string {
 	q.Helper()
-	var awaited []map[string]string
+	var awaited []map[string]any
 	q.Expect(q.plan.Annotations).To(HaveKey("davit.dev/awaits-consent"))
 	q.Must(json.Unmarshal([]byte(q.plan.Annotations["davit.dev/awaits-consent"]), &awaited))
 	q.Expect(awaited).To(ConsistOf(And(
@@ -80,7 +80,7 @@ func (q *lossQuestion) awaitedConsent() string {
 		HaveKeyWithValue("name", q.CRD().Name),
 		HaveKeyWithValue("annotation", "davit.dev/may-drop"),
 	)))
-	return awaited[0]["value"]
+	return awaited[0]["value"].(string)
 }
 
 // fullConsent is what someone would write by hand, or keep in Git.

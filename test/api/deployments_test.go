@@ -14,9 +14,11 @@ import (
 	. "davit.dev/davit/test/harness"
 )
 
-func TestADeploymentCarriesItsCSVsMarksAndOverwritesANamesake(test *testing.T) {
+func TestADeploymentCarriesItsCSVsMarksAndOverwritesANamesakeThatWasHandedOver(test *testing.T) {
 	t := beginWithGroup(test)
-	t.Create(&appsv1.Deployment{ObjectMeta: t.Meta("app"), Spec: DeploymentSpec("app")})
+	namesake := &appsv1.Deployment{ObjectMeta: t.Meta("app"), Spec: DeploymentSpec("app")}
+	namesake.Annotations = map[string]string{"davit.dev/hand-over-to": t.NS + "/" + name(t, "1.0.0")}
+	t.Create(namesake)
 	csv := t.Install("1.0.0", func(csv *CSV) {
 		csv.Annotations = map[string]string{"shared": "csv"}
 		csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs[0].Label = map[string]string{"tier": "control"}

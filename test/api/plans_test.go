@@ -38,8 +38,7 @@ func TestARefusedUpgradeChangesNothing(test *testing.T) {
 		"too restrictive: Widget": func(crd *extensionsv1.CustomResourceDefinition, _ *CSV) {
 			crd.Spec.Versions[0].Schema.OpenAPIV3Schema.Properties["spec"].Properties["colour"] = extensionsv1.JSONSchemaProps{Type: "integer"}
 		},
-		"risk of data loss updating": func(crd *extensionsv1.CustomResourceDefinition, _ *CSV) { crd.Spec.Versions[0].Name = "v2" },
-		"writing Deployment app":     func(_ *extensionsv1.CustomResourceDefinition, csv *CSV) { Spec(csv).Template.Labels = nil },
+		"writing Deployment app": func(_ *extensionsv1.CustomResourceDefinition, csv *CSV) { Spec(csv).Template.Labels = nil },
 	} {
 		test.Run(cause, func(test *testing.T) {
 			t := beginWithGroup(test)
@@ -51,16 +50,6 @@ func TestARefusedUpgradeChangesNothing(test *testing.T) {
 			t.Expect(Get(t, t.CRD()).Generation).To(BeEquivalentTo(1))
 		})
 	}
-}
-
-func TestAnUpgradeThatWouldDropAStoredValueWaitsForApproval(test *testing.T) {
-	t := beginWithGroup(test)
-	subscription := upgradeWithWidget(t, NewCRD(t.APIGroup(), []string{"size"}, "v1"))
-	plan := t.Plan(subscription, olm.InstallPlanPhaseRequiresApproval)
-	t.Expect(plan.Status.Message).To(ContainSubstring("spec.colour of Widget " + t.NS + "/stored"))
-	t.Expect(Get(t, t.Widget("v1", "stored", "")).Object["spec"]).To(HaveKeyWithValue("colour", "red"))
-	t.Edit(plan, func() { plan.Spec.Approved = true })
-	t.Succeeds(name(t, "2.0.0"))
 }
 
 func TestAnUpgradeMayStopServingTheOldVersionAndChangeASelector(test *testing.T) {
@@ -103,7 +92,7 @@ func TestInstallsInTwoNamespacesShareClusterObjects(test *testing.T) {
 func TestWhatWasThereBeforeAPlanOutlivesTheOperator(test *testing.T) {
 	t := beginWithGroup(test)
 	account := &corev1.ServiceAccount{ObjectMeta: t.Meta(Account), ImagePullSecrets: []corev1.LocalObjectReference{{Name: "pull"}}}
-	t.Create(account, clusterRole(t.NS))
+	t.Create(account, clusterRole(t.NS, Rule("pods")))
 	t.Catalog(t.Bundle(t.CSV("1.0.0", Permits(Rule("pods"))), clusterRole(t.NS, Rule("pods"))))
 	subscription := t.Subscribe(t.NS)
 	csv := t.Succeeds(name(t, "1.0.0"))

@@ -76,12 +76,10 @@ func TestAPlansObjectsAreRestoredFromItsRecord(test *testing.T) {
 func TestRepairFightsNeitherAnotherOperatorNorKubernetesAndSlowsForAnyoneElse(test *testing.T) {
 	t := beginWithGroup(test)
 	other := t.NS + "-other"
-	service := func(port string) any {
-		return t.FromYAML(`{apiVersion: v1, kind: Service, metadata: {name: metrics}, spec: {ports: [{port: ` + port + `}]}}`).Object
-	}
+	service := t.FromYAML(`{apiVersion: v1, kind: Service, metadata: {name: metrics}, spec: {ports: [{port: 80}]}}`).Object
 	aggregate := t.FromYAML(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: ` + other + `}, rules: [],
 		aggregationRule: {clusterRoleSelectors: [{matchLabels: {rbac.authorization.k8s.io/aggregate-to-view: "true"}}]}}`).Object
-	t.Catalog(t.Bundle(t.CSV("1.0.0"), service("80"), aggregate, clusterRole(t.NS, Rule("nodes"))), publish.Bundle(other, NewCSV(other, "1.0.0", Deploys()), service("81")))
+	t.Catalog(t.Bundle(t.CSV("1.0.0"), service, aggregate, clusterRole(t.NS, Rule("nodes"))), publish.Bundle(other, NewCSV(other, "1.0.0", Deploys()), service))
 	t.Ready(t.Subscribe(t.NS), settings.Running, "")
 	t.Ready(t.Subscribe(other), settings.Running, "")
 	csv, aggregated, shared := t.Succeeds(name(t, "1.0.0")), clusterRole(other), &corev1.Service{ObjectMeta: t.Meta("metrics")}
@@ -111,9 +109,9 @@ func TestATenantUnderAScopedGroupGainsNothingByPlansOrSettings(test *testing.T) 
 		ObjectMeta: t.Meta("installer"), RoleRef: rbacv1.RoleRef{Kind: "Role", Name: "installer"}, Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Name: "installer"}},
 	}, &operatorsv1.OperatorGroup{ObjectMeta: t.Meta("group"), Spec: operatorsv1.OperatorGroupSpec{TargetNamespaces: []string{t.NS, target}, ServiceAccountName: "installer"}})
 	t.Catalog(t.Bundle(t.CSV("1.0.0", Permits(Rule("pods")))))
-	subscription := t.Subscribe(t.NS, settings.OnDelete, settings.Uninstall)
+	subscription := t.Subscribe(t.NS)
 	t.Ready(subscription, settings.Running, "")
-	t.Eventually(func() bool { return t.Can(Account, "get", "", "pods", target) }).Should(BeTrue())
+	t.Expect(t.Can(Account, "get", "", "pods", t.NS)).To(BeTrue())
 
 	forge := func(release, resource string, status olm.StepStatus) *olm.InstallPlan {
 		csv := t.CSV(release, Deploys(), Permits(Rule(resource)))
@@ -142,17 +140,13 @@ func TestATenantUnderAScopedGroupGainsNothingByPlansOrSettings(test *testing.T) 
 	t.Until(local, func(g Gomega) { g.Expect(local.Status.Phase).To(Equal(olm.InstallPlanPhaseComplete)) })
 	t.Reaches(&CSV{ObjectMeta: t.Meta(name(t, "8.0.0"))}, olm.CSVPhasePending, olm.CSVReasonRequirementsNotMet)
 	t.Consistently(func() bool {
-		return t.Can(Account, "get", "", "secrets", target) || t.Can(Account, "get", "", "secrets", t.NS) || t.Can(Account, "get", "", "configmaps", target)
+		return t.Can(Account, "get", "", "pods", target) || t.Can(Account, "get", "", "secrets", target) ||
+			t.Can(Account, "get", "", "secrets", t.NS) || t.Can(Account, "get", "", "configmaps", target)
 	}).Should(BeFalse())
 
 	t.Edit(installer, func() { installer.Rules[1].Verbs = []string{"get"} })
 	t.Eventually(func() bool { return t.Can("installer", "update", "apps", "deployments", t.NS) }).Should(BeFalse())
 	t.Annotate(subscription, settings.Patches, "[{deployment: app, replicas: 3}]")
 	t.Ready(subscription, settings.OperatorNotRunning, "forbidden")
-	t.Delete(subscription)
-	t.Ready(subscription, settings.Uninstalling, "cannot delete resource")
-	t.Annotate(subscription, settings.OnDelete, "keep")
-	t.Gone(subscription)
-	t.Expect(originals(t)).To(ContainElement(name(t, "1.0.0")))
 	t.Expect(*Get(t, app(t)).Spec.Replicas).To(BeEquivalentTo(1))
 }

@@ -84,6 +84,11 @@ func (c *controller) watch() {
 			c.wakeForRoles(after.Namespace)
 		}
 	})
+	c.APIServices.Untyped().OnChange(func(before, after client.Object) {
+		if after != nil && naming.OwnerOf(after).Namespace != "" && (before == nil || naming.OwnerOf(before) != naming.OwnerOf(after)) {
+			c.wakeForRoles(naming.OwnerOf(after).Namespace)
+		}
+	})
 	c.ServiceAccounts.OnEach(func(account *corev1.ServiceAccount) {
 		if c.InstallsAs(client.ObjectKeyFromObject(account)) {
 			wake(account.Namespace)
@@ -143,6 +148,14 @@ func (c *controller) withheld(g *group) tenancy.APIs {
 			key := bundle.CRDAPI(described).Key()
 			listed.Insert(key)
 			if rights.MayPublish(c.Cluster, csv, described.Name) {
+				published.Insert(key)
+			}
+		}
+		for _, described := range csv.Spec.APIServiceDefinitions.Owned {
+			key := bundle.API{Group: described.Group, Version: described.Version, Kind: described.Kind}.Key()
+			listed.Insert(key)
+			service := c.APIServices.Get("", described.GetName())
+			if !rights.Scoped() || service != nil && naming.OwnerOf(service).Namespace == g.Namespace {
 				published.Insert(key)
 			}
 		}
