@@ -83,14 +83,16 @@ func TestDataIsAnOperatorsOwnOnlyWhereNoOtherWatchesIt(t *testing.T) {
 	mine, rival := csv("a", "mine", "a,both"), csv("b", "rival", "b,both")
 	mine.Spec.CustomResourceDefinitions.Owned = []v1alpha1.CRDDescription{{Name: "things"}}
 	rival.Spec = mine.Spec
+	mine.Status.Conditions = []v1alpha1.ClusterServiceVersionCondition{{Phase: v1alpha1.CSVPhaseSucceeded}}
+	crd := &metav1.ObjectMeta{Name: "things", Annotations: naming.Alongside("a", mine.Name)}
 	var resources []metav1.PartialObjectMetadata
 	for _, namespace := range []string{"a", "b", "both", "nobodys", ""} {
 		resources = append(resources, metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: "x"}})
 	}
 	g, both, alone := NewWithT(t), with(mine, rival), with(mine)
-	g.Expect(both.DataOf(both.Operators()[0], "things", resources)).To(And(HaveField("Names", ConsistOf("a/x")), HaveField("Shared", true)))
-	g.Expect(alone.DataOf(alone.Operators()[0], "things", resources)).To(And(HaveField("Names", ConsistOf("a/x", "both/x", "x")), HaveField("Shared", true)))
-	g.Expect(alone.DataOf(alone.Operators()[0], "things", resources[:1]).Shared).To(BeFalse())
+	g.Expect(both.DataOf(both.Operators()[0], crd, resources)).To(And(HaveField("Names", ConsistOf("a/x")), HaveField("Shared", true)))
+	g.Expect(alone.DataOf(alone.Operators()[0], crd, resources)).To(And(HaveField("Names", ConsistOf("a/x", "both/x", "x")), HaveField("Shared", true)))
+	g.Expect(alone.DataOf(alone.Operators()[0], crd, resources[:1]).Shared).To(BeFalse())
 }
 
 func TestWhatOutlivesItsOperatorIsFound(t *testing.T) {

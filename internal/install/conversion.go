@@ -1,8 +1,8 @@
 package install
 
 import (
-	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -50,8 +50,10 @@ func ConversionIsOthers(crd *crdcheck.CRD) bool {
 		if apply.IsOwnManager(entry.Manager) || entry.FieldsV1 == nil {
 			return false
 		}
-		fields := entry.FieldsV1.GetRawBytes()
-		return bytes.Contains(fields, []byte(`"f:service"`)) || bytes.Contains(fields, []byte(`"f:url"`))
+		var fields map[string]any
+		_ = json.Unmarshal(entry.FieldsV1.GetRawBytes(), &fields) // The API server wrote it.
+		target, _, _ := unstructured.NestedMap(fields, "f:spec", "f:conversion", "f:webhook", "f:clientConfig")
+		return target["f:service"] != nil || target["f:url"] != nil
 	})
 }
 

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
 	"k8s.io/utils/keymutex"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -196,17 +197,27 @@ func readCRD(ctx context.Context, c *kube.Cluster, name string) (*liveCRD, error
 }
 
 func (w Writer) actorForCRD(live *crdcheck.CRD, ownership Ownership) kube.Actor {
-	home, labelled := live.Labels[madeIn]
-	brought := home == w.Namespace
-	if !labelled {
-		// OLM says only which installs have shipped a CRD.
-		alongside := slices.Collect(maps.Values(naming.InstalledAlongside(live)))
-		brought = len(alongside) > 0 && !slices.ContainsFunc(alongside, func(csv kube.Key) bool { return csv.Namespace != w.Namespace })
-	}
-	if brought && ownership.Own && !ownership.HandedOver {
+	if homeOf(live) == w.Namespace && ownership.Own && !ownership.HandedOver {
 		return w.ActorFor(WriteOwnCRD)
 	}
 	return w.ActorFor(WriteOtherCRD)
+}
+
+// homeOf is the namespace of the install that brought a CRD. It is empty if that is unknown.
+// Every write keeps it in a label, since the marks of installs that have gone are dropped.
+func homeOf(crd metav1.Object) string {
+	if home, labelled := crd.GetLabels()[madeIn]; labelled {
+		return home
+	}
+	// OLM says only which installs have shipped a CRD.
+	namespaces := sets.New[string]()
+	for _, csv := range naming.InstalledAlongside(crd) {
+		namespaces.Insert(csv.Namespace)
+	}
+	if len(namespaces) != 1 || Predates(crd) {
+		return ""
+	}
+	return namespaces.UnsortedList()[0]
 }
 
 func (w Writer) createCRD(ctx context.Context, change CRDChange, next *crdcheck.CRD) error {
@@ -243,7 +254,7 @@ func (w Writer) addToCRD(ctx context.Context, actor kube.Actor, live *liveCRD, c
 		if isUsers {
 			claims{predated: nil}.writeTo(edited)
 		} else {
-			edited.SetLabels(naming.Merge(edited.GetLabels(), naming.ComponentLabels(change.Object)))
+			edited.SetLabels(naming.Merge(edited.GetLabels(), naming.ComponentLabels(change.Object), map[string]string{madeIn: homeOf(live)}))
 		}
 		if versions != nil {
 			edited.Object["spec"].(map[string]any)["versions"] = versions

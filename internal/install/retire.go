@@ -20,7 +20,7 @@ import (
 func (w Writer) Retire(ctx context.Context) error {
 	stored := record.Stored(w.cluster, kube.Key{Namespace: w.Namespace, Name: w.CSV})
 	if stored == nil {
-		return nil
+		return w.retireUnrecorded(ctx)
 	}
 	installed, err := record.Parse(stored)
 	if err != nil {
@@ -42,13 +42,39 @@ func (w Writer) Retire(ctx context.Context) error {
 		if cached := w.cluster.Cached(reference); cached != nil && claimsOf(cached).has(w.claimant()) {
 			err = w.release(ctx, reference, others)
 		} else {
-			err = w.dismiss(ctx, reference, installed)
+			err = w.dismiss(ctx, reference, installed.Release)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return w.cluster.Delete(ctx, kube.Davit, stored)
+}
+
+// retireUnrecorded is for a CSV that OLM installed, and whose bundle could not be had. Any of its values may be an edit.
+func (w Writer) retireUnrecorded(ctx context.Context) error {
+	csv := w.cluster.Original(w.Namespace, w.CSV)
+	if csv == nil || !InstalledByOLM(w.cluster, csv) {
+		return nil
+	}
+	for _, reference := range ValuesOwnedBy(w.cluster, csv) {
+		if err := w.dismiss(ctx, reference, record.Release{}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ValuesOwnedBy lists the ConfigMaps and Secrets that go with a CSV, without its serving certificates.
+func ValuesOwnedBy(c *kube.Cluster, csv *kube.CSV) (references []*kube.Metadata) {
+	for kind, store := range map[string]*kube.Store[*kube.Metadata]{"ConfigMap": c.ConfigMaps, "Secret": c.Secrets} {
+		for _, owned := range store.OwnedBy(naming.CSVOwner(csv)) {
+			if naming.OwnerOf(owned).Kind == "" {
+				references = append(references, &kube.Metadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: kind}, ObjectMeta: owned.ObjectMeta})
+			}
+		}
+	}
+	return references
 }
 
 // read returns nil for an object that does not exist.
@@ -65,7 +91,7 @@ func (w Writer) read(ctx context.Context, reference *kube.Metadata) (*unstructur
 
 // dismiss deals with an object that garbage collection would take with the CSV, while its operator stays.
 // One that holds a user's edits stays too. Any other goes, but not the things that it owns.
-func (w Writer) dismiss(ctx context.Context, reference *kube.Metadata, installed *record.Record) error {
+func (w Writer) dismiss(ctx context.Context, reference *kube.Metadata, release record.Release) error {
 	csv := w.cluster.Original(w.Namespace, w.CSV)
 	if csv == nil || reference.Namespace == "" || !slices.Contains(likelyOwners, reference.Kind) || !w.goesOn() && !w.returns(csv) {
 		return nil
@@ -80,7 +106,7 @@ func (w Writer) dismiss(ctx context.Context, reference *kube.Metadata, installed
 	}
 	if holdsValues(live.GetKind()) {
 		edits, err := editsOf(live, func() (*unstructured.Unstructured, error) {
-			return installed.Object(ctx, w.cluster, live.GetKind(), live.GetName())
+			return release.Object(ctx, w.cluster, live.GetKind(), live.GetName())
 		})
 		if err != nil {
 			return err

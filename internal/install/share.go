@@ -89,7 +89,7 @@ func disagreements(desired, live *unstructured.Unstructured, ofAnotherPackage bo
 	case strings.HasSuffix(kind, "Role") && !kube.Same(live.Object["aggregationRule"], desired.Object["aggregationRule"]):
 		return []string{"aggregationRule"}
 	}
-	fields := apply.Differences(live, desired)
+	fields := apply.Differences(live, withoutUnsetPorts(desired))
 	// A selector with more labels selects other pods.
 	liveSelector, _, _ := unstructured.NestedFieldNoCopy(live.Object, "spec", "selector")
 	selector, _, _ := unstructured.NestedFieldNoCopy(desired.Object, "spec", "selector")
@@ -97,6 +97,19 @@ func disagreements(desired, live *unstructured.Unstructured, ofAnotherPackage bo
 		fields = append(fields, "spec.selector")
 	}
 	return fields
+}
+
+// withoutUnsetPorts drops the target port 0 that a generated Service has, since the API server takes that for none.
+func withoutUnsetPorts(object *unstructured.Unstructured) *unstructured.Unstructured {
+	object = object.DeepCopy()
+	ports, _, _ := unstructured.NestedFieldNoCopy(object.Object, "spec", "ports")
+	listed, _ := ports.([]any)
+	for _, item := range listed {
+		if port, _ := item.(map[string]any); port["targetPort"] == int64(0) {
+			delete(port, "targetPort")
+		}
+	}
+	return object
 }
 
 // disagreeingValues counts a value that a user has edited as the one that the other package ships.

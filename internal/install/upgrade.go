@@ -239,9 +239,7 @@ func (u *upgrade) withOldVersions(storage string) form {
 func (u *upgrade) write(ctx context.Context, to form) error {
 	desired := u.change.Object.DeepCopy()
 	desired.SetAnnotations(naming.Merge(desired.GetAnnotations(), u.marks(u.live), to.annotations))
-	if home, found := u.live.Labels[madeIn]; found {
-		desired.SetLabels(naming.Merge(desired.GetLabels(), map[string]string{madeIn: home}))
-	}
+	desired.SetLabels(naming.Merge(desired.GetLabels(), map[string]string{madeIn: homeOf(u.live)}))
 	if to.versions != nil {
 		if err := setSpecField(desired, "versions", to.versions); err != nil {
 			return err

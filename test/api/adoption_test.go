@@ -231,3 +231,16 @@ func TestRolesThatOLMPromotedNeedlesslyStayUntilTheirCSVGoes(test *testing.T) {
 		})
 	}
 }
+
+func TestAConfigMapThatOLMInstalledOutlivesAReleaseThatDropsItThoughItsBundleIsGone(test *testing.T) {
+	t := beginWithGroup(test)
+	csv := createCSVAsOLM(t, t.NS, "1.0.0")
+	settings := &corev1.ConfigMap{ObjectMeta: olmOwnedMeta(t, csv, "settings"), Data: map[string]string{"edited": "mine"}}
+	createAsOLM(t, settings)
+	t.Succeeds(csv.Name)
+	t.Catalog(t.Bundle(t.CSV("1.1.0", Replaces(csv.Name))))
+
+	t.Ready(t.Subscribe(t.NS), "Running", name(t, "1.1.0")+" is running")
+	expectNeverDeleted(t, settings)
+	t.Expect(Get(t, settings).Labels).To(HaveKey("davit.dev/left-behind"))
+}

@@ -296,3 +296,21 @@ func TestAValueWrittenWhileItsFieldIsBeingDroppedIsNotLost(test *testing.T) {
 	// Writes must not stay refused.
 	storeWidgetSpecs(t, "v1", t.NS, widgetSpecs{"afterwards": {"label": "new"}})
 }
+
+func TestABundleCannotConsentForItsUsers(test *testing.T) {
+	t := beginWithGroup(test)
+	consenting := func(crd *extensionsv1.CustomResourceDefinition) *extensionsv1.CustomResourceDefinition {
+		crd.Annotations = map[string]string{"davit.dev/may-drop": fmt.Sprintf(`{"fields": {"spec.colour": {%q: 9}}}`, t.NS)}
+		return crd
+	}
+	narrower := consenting(NewCRD(t.APIGroup(), []string{"size"}, "v1"))
+	first := t.Bundle(t.CSV("1.0.0", Owns(t.CRD())), consenting(t.CRD()))
+	t.Catalog(first)
+	subscription := t.Subscribe(t.NS)
+	t.Ready(subscription, "Running", "")
+	widget := storeWidget(t)
+
+	t.Publish(first, t.Bundle(t.CSV("2.0.0", Owns(narrower), Replaces(name(t, "1.0.0"))), narrower))
+	t.Ready(subscription, "RequiresApproval", "spec.colour (1 in "+t.NS+")")
+	t.Expect(Get(t, widget).Object["spec"]).To(HaveKeyWithValue("colour", "red"))
+}

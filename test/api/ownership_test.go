@@ -205,3 +205,19 @@ func TestInstallsWhoseRecordNamesCollideEachKeepTheirOwn(test *testing.T) {
 	uninstallAndWait(second, secondSubscription, csvName)
 	t.Gone(secondRole)
 }
+
+func TestAUsersServiceThatEqualsTheBundlesIsLeftAlone(test *testing.T) {
+	t := beginWithGroup(test)
+	// The Go type writes the unset target port as 0, and the API server fills it in.
+	service := &corev1.Service{ObjectMeta: t.Meta("metrics"), Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}}}
+	service.APIVersion, service.Kind = "v1", "Service"
+	t.Catalog(t.Bundle(t.CSV("1.0.0"), service))
+	t.Create(service)
+	before := service.ResourceVersion
+
+	subscription := t.Subscribe(t.NS)
+	t.Ready(subscription, "Running", "")
+	uninstallAndWait(t, subscription, name(t, "1.0.0"))
+	expectNeverDeleted(t, service)
+	t.Expect(Get(t, service).ResourceVersion).To(Equal(before))
+}

@@ -231,3 +231,30 @@ func TestAScopedUninstallDeletesACSVThatNoPlanMadeOnlyAsItsAccount(test *testing
 	t.Annotate(subscription, "davit.dev/on-delete", "keep")
 	t.Gone(subscription)
 }
+
+func TestAScopedTenantGainsNothingByListingOthersCRDAsAnAPIService(test *testing.T) {
+	t := begin(test)
+	platform := t.In(t.Namespace(nil))
+	platform.Group(platform.NS)
+	t.Create(platform.CRD())
+	platform.Install("1.0.0", Owns(platform.CRD()))
+	t.Until(clusterRole(platform.CRD().Name + "-v1-admin"))
+	createScopedGroup(t, t.NS)
+
+	csv := t.CSV("1.0.0", Serves(platform.APIGroup(), "v1"))
+	csv.Spec.APIServiceDefinitions.Owned[0].Kind = "Widget"
+	t.Create(csv)
+	t.Reaches(csv, olm.CSVPhaseFailed)
+	t.Eventually(groupRoles(t)).Should(HaveLen(3))
+	t.Consistently(groupRoles(t)).Should(HaveEach(HaveField("AggregationRule", BeNil())))
+}
+
+func TestAScopedTenantsCRDInAGroupOfKubernetesIsNotANewAPI(test *testing.T) {
+	t := begin(test)
+	createScopedGroup(t, t.NS)
+	crd := NewCRD("coordination.k8s.io", nil, "v9")
+	crd.Annotations = map[string]string{extensionsv1.KubeAPIApprovedAnnotation: "unapproved"}
+	t.Catalog(t.Bundle(t.CSV("1.0.0", Owns(crd)), crd))
+	t.Ready(t.Subscribe(t.NS), "InstallPlanBlocked", "forbidden")
+	t.Expect(t.Exists(crd)).To(BeFalse())
+}

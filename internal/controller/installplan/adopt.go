@@ -69,10 +69,7 @@ func (r *run) adopt(ctx context.Context, csv *kube.CSV) error {
 // If that cannot be had the upgrade goes on, and keeps every value.
 func (r *run) adoptPredecessor(ctx context.Context, csvItem *item) error {
 	replaced := r.Original(r.plan.Namespace, csvItem.csv.Spec.Replaces)
-	shipsValues := slices.ContainsFunc(r.itemsOf(csvItem), func(it *item) bool {
-		return pending(it) && (it.kind() == "ConfigMap" || it.kind() == plan.BundleSecretKind)
-	})
-	if replaced == nil || !shipsValues {
+	if replaced == nil || !pending(csvItem) || len(install.ValuesOwnedBy(r.Cluster, replaced)) == 0 {
 		return nil
 	}
 	if recorded, err := record.Of(r.Cluster, replaced); recorded != nil || err != nil {
