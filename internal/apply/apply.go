@@ -235,10 +235,26 @@ func change(ctx context.Context, c *kube.Cluster, actor kube.Actor, desired, liv
 	}
 	desired.SetResourceVersion(version)
 	for {
-		if err := c.Apply(ctx, actor, desired); !dropRefusedField(desired.Object, err) {
+		err := c.Apply(ctx, actor, desired)
+		if apierrors.HasStatusCause(err, metav1.CauseTypeFieldValueDuplicate) {
+			return replaceLists(ctx, c, actor, desired)
+		}
+		if !dropRefusedField(desired.Object, err) {
 			return err
 		}
 	}
+}
+
+// replaceLists writes an object by a merge patch. An apply keeps the items that others have put in a list,
+// and one of them may clash with ours, as a port does that has the same name and another number.
+func replaceLists(ctx context.Context, c *kube.Cluster, actor kube.Actor, desired *unstructured.Unstructured) error {
+	written, err := c.Patch(ctx, actor, desired, types.MergePatchType, naming.JSON(desired.Object))
+	if err == nil {
+		desired.SetUID(written.UID)
+		desired.SetResourceVersion(written.ResourceVersion)
+		desired.SetGeneration(written.Generation)
+	}
+	return err
 }
 
 // Prune deletes those of the objects that keep does not want.

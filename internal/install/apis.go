@@ -28,8 +28,17 @@ func (e *APIInUse) Error() string {
 
 // keepAPIsInUse refuses a change after which another running operator would lack a version that it owns or requires.
 func (w Writer) keepAPIsInUse(live, next *crdcheck.CRD) error {
+	// The operator's own earlier release is about to be replaced.
+	exempt := func(csv *kube.CSV) bool { return w.includes(csv) || isGoing(csv) || w.upgradesAlong(csv) }
+	if inUse := w.lostAPI(live, next, exempt); inUse != nil {
+		return inUse
+	}
+	return nil
+}
+
+func (w Writer) lostAPI(live, next *crdcheck.CRD, exempt func(*kube.CSV) bool) *APIInUse {
 	for _, csv := range kube.WithoutCopies(w.cluster.CSVs.By(kube.ByCRD, live.Name)) {
-		if w.includes(csv) || isGoing(csv) || !HasStarted(csv) || w.cluster.Successor(csv) != nil || w.upgradesAlong(csv) {
+		if !HasStarted(csv) || w.cluster.Successor(csv) != nil || exempt(csv) {
 			continue
 		}
 		for _, version := range versionsUsed(csv, live.Name) {

@@ -99,8 +99,10 @@ func notOwned(live *unstructured.Unstructured, operator Operator, ownership Owne
 	request := handover(live, operator)
 	request.APIVersion, request.Kind = live.GetAPIVersion(), live.GetKind()
 	whose := "is not this operator's"
-	if holders := slices.Concat(ownership.Rivals, ownership.Peers); len(holders) > 0 {
-		whose += ", but belongs to " + holders[0].Namespace + "/" + holders[0].Name
+	if len(ownership.Rivals) > 0 {
+		whose += ", but belongs to " + ownership.Rivals[0].Namespace + "/" + ownership.Rivals[0].Name
+	} else if len(ownership.Peers) > 0 {
+		whose = "is in use by " + ownership.Peers[0].Namespace + "/" + ownership.Peers[0].Name
 	}
 	message := fmt.Sprintf("%s exists and %s, and %s; remove it, or hand it over by annotating it with %s=%s",
 		request.Subject(), whose, obstacle, request.Annotation, request.Value)

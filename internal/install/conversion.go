@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
@@ -113,6 +114,16 @@ func (w Writer) StartConversion(ctx context.Context, name string, conversion *ex
 	return err
 }
 
+// convertsAlready reports whether a CRD's converter is one of the operator's.
+func (w Writer) convertsAlready(crd *crdcheck.CRD) bool {
+	service := ConversionService(crd)
+	if service == nil {
+		return false
+	}
+	live := w.cluster.Services.Get(service.Namespace, service.Name)
+	return live != nil && w.ownershipOf(live).Own
+}
+
 // isConvertedElsewhere is false for a Service that does not exist, which many published CRDs name.
 func (w Writer) isConvertedElsewhere(ctx context.Context, crd *crdcheck.CRD) (bool, error) {
 	service := ConversionService(crd)
@@ -137,11 +148,12 @@ func (w Writer) StopConversion(ctx context.Context, name string, leaving func(*c
 	if live == nil || !leaving(live.CRD) {
 		return err
 	}
-	if storage := crdcheck.StorageVersion(live.CRD).Name; !storesOnly(live.CRD, storage) && live.DeletionTimestamp == nil {
-		err := migrate(ctx, w.cluster, live.CRD, "the end of conversion by "+w.claimant())
-		if left, is := errors.AsType[*Migrating](err); is && left.Obstacle != nil && left.Stalled > converterPatience {
-			return w.keepConversion(ctx, live.CRD, "its objects could not be migrated to "+storage+": "+left.Obstacle.Error(),
-				"reading or listing them, and so the deletion of namespaces that hold them")
+	storage := crdcheck.StorageVersion(live.CRD).Name
+	if live.DeletionTimestamp == nil && !storesOnly(live.CRD, storage) {
+		err := migrateInPlace(ctx, w.cluster, live.CRD, "the end of conversion by "+w.claimant())
+		if obstacle := lastingObstacle(err); obstacle != "" {
+			cause := "its objects could not be migrated to " + storage + ": " + obstacle
+			return w.keepConversion(ctx, live.CRD, cause, "reading or listing them, and so the deletion of namespaces")
 		}
 		if err != nil {
 			return err
@@ -151,10 +163,9 @@ func (w Writer) StopConversion(ctx context.Context, name string, leaving func(*c
 		}
 	}
 	unconverted := w.withoutConversion(live.CRD)
-	if err := w.keepAPIsInUse(live.CRD, unconverted); err != nil {
-		inUse, _ := errors.AsType[*APIInUse](err)
-		return w.keepConversion(ctx, live.CRD, fmt.Sprintf("%s uses version %s, whose fields differ from the stored ones", inUse.User, inUse.Version),
-			"every request for a version other than "+crdcheck.StorageVersion(live.CRD).Name)
+	if inUse := w.lostAPI(live.CRD, unconverted, isGoing); inUse != nil {
+		cause := fmt.Sprintf("%s uses version %s, whose fields differ from the stored ones", inUse.User, inUse.Version)
+		return w.keepConversion(ctx, live.CRD, cause, "every request for a version other than "+storage)
 	}
 	_, err = kube.Change(ctx, w.cluster, w.ActorFor(RemoveOwn), live.CRD, func(edited *crdcheck.CRD) {
 		edited.Spec = unconverted.Spec
@@ -164,11 +175,24 @@ func (w Writer) StopConversion(ctx context.Context, name string, leaving func(*c
 	return client.IgnoreNotFound(err)
 }
 
-// withoutConversion keeps serving the versions that the operator's other releases use. Their plans have asked about those.
+// lastingObstacle says why a migration is not worth waiting for. It is empty if it may yet finish.
+func lastingObstacle(err error) string {
+	if needed, is := errors.AsType[*ConsentNeeded](err); is {
+		loss, _ := needed.Request.Loss() // Davit has just written it.
+		const shown = 10
+		return "that would drop " + strings.Join(naming.Abridge(loss.Fields.Lines(), shown, "and "), ", ")
+	}
+	if left, is := errors.AsType[*Migrating](err); is && left.Obstacle != nil && left.Stalled > converterPatience {
+		return left.Obstacle.Error()
+	}
+	return ""
+}
+
+// withoutConversion keeps serving the versions that the operator's next release uses, if its plan has asked about those.
 func (w Writer) withoutConversion(live *crdcheck.CRD) *crdcheck.CRD {
 	var used []string
 	for _, csv := range kube.WithoutCopies(w.cluster.CSVs.By(kube.ByCRD, live.Name)) {
-		if w.includes(csv) && !isGoing(csv) {
+		if w.includes(csv) && !isGoing(csv) && Shipped(w.cluster, csv, live.Name) {
 			used = append(used, versionsUsed(csv, live.Name)...)
 		}
 	}

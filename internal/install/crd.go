@@ -2,21 +2,14 @@ package install
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 	registrationv1 "k8s.io/kube-aggregator/pkg/apis/apiregistration/v1"
-	"k8s.io/utils/keymutex"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/bundle"
@@ -26,17 +19,6 @@ import (
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/tenancy"
 )
-
-// madeIn labels a CRD with the namespace of the install that created it.
-const madeIn = "davit.dev/made-in"
-
-// crdLocks lets one change of a CRD run at a time, whichever namespaces the plans are in.
-var crdLocks = keymutex.NewHashed(1024)
-
-func lockCRD(name string) (unlock func()) {
-	crdLocks.LockKey(name)
-	return func() { _ = crdLocks.UnlockKey(name) } // It never fails.
-}
 
 // Direction says why a release's CRD is being written.
 type Direction int
@@ -67,12 +49,6 @@ type CRDResult struct {
 	Created bool
 	// AwaitsRelease says that the change is to be asked for again once the release Runs, since the rest needs its converter.
 	AwaitsRelease bool
-}
-
-// liveCRD is a CRD in both of the forms that are worked with.
-type liveCRD struct {
-	*crdcheck.CRD
-	untyped *unstructured.Unstructured
 }
 
 // ChangeCRD takes a CRD as far towards a release's form as is safe now. This is rule 3.
@@ -108,20 +84,24 @@ func (w Writer) ChangeCRD(ctx context.Context, change CRDChange) (result CRDResu
 		}
 	}
 	if change.Direction == Back && kube.Rehearsing(ctx) {
-		if err := crdcheck.Backward(ctx, w.cluster.Reader, live.CRD, next, change.Targets); err != nil {
+		converted := crdcheck.HasWebhook(live.CRD) && !w.webhookEnds(live.CRD, change.Release)
+		if err := crdcheck.Backward(ctx, w.cluster.Reader, live.CRD, next, converted, change.Targets); err != nil {
 			return result, err
 		}
 	}
 	switch {
 	case change.Direction != Forward, change.Release != nil && AnyNewer(change.Release, ownership.Peers):
-		return result, w.addToCRD(ctx, actor, live, change, nil)
+		return result, w.addToCRD(ctx, actor, live, change, false)
 	case ownership.Own:
-		upgrade := w.newUpgrade(actor, live, next, change)
-		return CRDResult{AwaitsRelease: upgrade.waits}, upgrade.run(ctx)
+		u := &upgrade{Writer: w, actor: actor, live: live, next: next, change: change}
+		err := u.run(ctx)
+		return CRDResult{AwaitsRelease: u.conversion.awaitsRelease}, err
+	case Converts([]*kube.CSV{change.Release}, name) && !w.convertsAlready(live.CRD):
+		return result, notOwned(live.untyped, w.Operator, ownership, "the release would change spec.conversion")
 	case crdcheck.Covers(live.CRD, next):
-		return result, w.addToCRD(ctx, actor, live, change, nil)
-	case crdcheck.Covers(next, live.CRD) && crdcheck.StorageVersion(next).Name == crdcheck.StorageVersion(live.CRD).Name:
-		return result, w.addToCRD(ctx, actor, live, change, change.Object.Object["spec"].(map[string]any)["versions"])
+		return result, w.addToCRD(ctx, actor, live, change, false)
+	case crdcheck.OnlyAdds(live.CRD, next):
+		return result, w.addToCRD(ctx, actor, live, change, true)
 	}
 	return result, notOwned(live.untyped, w.Operator, ownership, "the bundle's would change spec.versions other than by adding to it")
 }
@@ -129,17 +109,6 @@ func (w Writer) ChangeCRD(ctx context.Context, change CRDChange) (result CRDResu
 // IsUnfinished reports whether a CRD is in the middle of a change.
 func IsUnfinished(crd metav1.Object) bool {
 	return crd.GetAnnotations()[awaitsConverter] != "" || crd.GetAnnotations()[migrationKey] != ""
-}
-
-// HasMarked reports whether a CRD is marked as installed with the writer's CSV.
-func (w Writer) HasMarked(crd metav1.Object) bool {
-	return naming.Contains(crd.GetAnnotations(), naming.Alongside(w.Namespace, w.CSV))
-}
-
-// WasShippedHere reports whether a CRD is marked as installed with any CSV of the writer's namespace.
-func (w Writer) WasShippedHere(crd metav1.Object) bool {
-	alongside := slices.Collect(maps.Values(naming.InstalledAlongside(crd)))
-	return slices.ContainsFunc(alongside, func(csv kube.Key) bool { return csv.Namespace == w.Namespace })
 }
 
 // Runs reports whether the writer's CSV has succeeded, and the one before it has gone.
@@ -157,67 +126,11 @@ func AnyNewer(csv *kube.CSV, others []*kube.CSV) bool {
 	})
 }
 
-func typedCRD(object *unstructured.Unstructured) (*crdcheck.CRD, error) {
-	crd := &crdcheck.CRD{}
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, crd); err != nil {
-		return nil, err
-	}
-	if crdcheck.StorageVersion(crd) == nil {
-		return nil, errors.New("spec.versions must have exactly one version marked as storage version")
-	}
-	return crd, nil
-}
-
-// fetchCRD returns nil if there is none.
-func fetchCRD(ctx context.Context, c *kube.Cluster, name string) (*liveCRD, error) {
-	if c.CRDs.Get("", name) == nil {
-		return nil, nil
-	}
-	untyped := kube.Empty(kube.CRDKind)
-	if err := c.Reader.Get(ctx, kube.Key{Name: name}, untyped); err != nil {
-		return nil, client.IgnoreNotFound(err)
-	}
-	typed, err := typedCRD(untyped)
-	if err != nil {
-		return nil, err
-	}
-	return &liveCRD{typed, untyped}, nil
-}
-
-// readCRD is fetchCRD for the holder of the CRD's lock, who has first to undo a pause that an interrupted change left.
-func readCRD(ctx context.Context, c *kube.Cluster, name string) (*liveCRD, error) {
-	live, err := fetchCRD(ctx, c, name)
-	if live == nil || !WritesArePaused(live) {
-		return live, err
-	}
-	if err := resumeWrites(kube.InEarnest(ctx), c, live); err != nil {
-		return nil, err
-	}
-	return fetchCRD(ctx, c, name)
-}
-
 func (w Writer) actorForCRD(live *crdcheck.CRD, ownership Ownership) kube.Actor {
 	if homeOf(live) == w.Namespace && ownership.Own && !ownership.HandedOver {
 		return w.ActorFor(WriteOwnCRD)
 	}
 	return w.ActorFor(WriteOtherCRD)
-}
-
-// homeOf is the namespace of the install that brought a CRD. It is empty if that is unknown.
-// Every write keeps it in a label, since the marks of installs that have gone are dropped.
-func homeOf(crd metav1.Object) string {
-	if home, labelled := crd.GetLabels()[madeIn]; labelled {
-		return home
-	}
-	// OLM says only which installs have shipped a CRD.
-	namespaces := sets.New[string]()
-	for _, csv := range naming.InstalledAlongside(crd) {
-		namespaces.Insert(csv.Namespace)
-	}
-	if len(namespaces) != 1 || Predates(crd) {
-		return ""
-	}
-	return namespaces.UnsortedList()[0]
 }
 
 func (w Writer) createCRD(ctx context.Context, change CRDChange, next *crdcheck.CRD) error {
@@ -242,38 +155,4 @@ func (w Writer) isServedOtherwise(group string) bool {
 		ofCRDs := service.Labels["kube-aggregator.kubernetes.io/automanaged"] == "true"
 		return service.Spec.Group == group && !ofCRDs
 	})
-}
-
-// addToCRD marks a CRD as installed with the CSV, and gives it these versions unless they are nil.
-func (w Writer) addToCRD(ctx context.Context, actor kube.Actor, live *liveCRD, change CRDChange, versions any) error {
-	isUsers := Predates(live) || !w.ownershipOf(live).Own && len(naming.InstalledAlongside(live)) == 0
-	_, err := kube.Change(ctx, w.cluster, actor, live.untyped, func(edited *unstructured.Unstructured) {
-		annotations := edited.GetAnnotations()
-		maps.DeleteFunc(annotations, func(key, _ string) bool { return strings.HasPrefix(key, naming.AlongsidePrefix) })
-		edited.SetAnnotations(naming.Merge(annotations, w.marks(live)))
-		if isUsers {
-			claims{predated: nil}.writeTo(edited)
-		} else {
-			edited.SetLabels(naming.Merge(edited.GetLabels(), naming.ComponentLabels(change.Object), map[string]string{madeIn: homeOf(live)}))
-		}
-		if versions != nil {
-			edited.Object["spec"].(map[string]any)["versions"] = versions
-		}
-	})
-	return err
-}
-
-// marks are the CRD's installed-alongside annotations: the CSV's own, and those of every CSV that exists or is about to.
-// A plan writes its CRDs before its CSV.
-func (w Writer) marks(live *liveCRD) map[string]string {
-	marks := naming.Alongside(w.Namespace, w.CSV)
-	for key, csv := range naming.InstalledAlongside(live) {
-		planned := slices.ContainsFunc(w.cluster.Plans.In(csv.Namespace), func(other *v1alpha1.InstallPlan) bool {
-			return !plan.Finished(other) && slices.Contains(other.Spec.ClusterServiceVersionNames, csv.Name)
-		})
-		if planned || w.cluster.Original(csv.Namespace, csv.Name) != nil {
-			marks[key] = csv.String()
-		}
-	}
-	return marks
 }

@@ -13,8 +13,6 @@ import (
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -43,6 +41,8 @@ var rewritePace = rate.NewLimiter(rewritesPerSecond, rewritesAtOnce)
 type migration struct {
 	// For identifies the change that needs it.
 	For string `json:"for"`
+	// From is the storage version before an upgrade moved it.
+	From string `json:"from,omitempty"`
 	// Generation is that of the CRD. Under any other, the objects that are done may have been stored as another version.
 	Generation int64 `json:"generation,omitempty"`
 	// Began is when the first object may be rewritten, and Advanced when the last page was.
@@ -60,8 +60,11 @@ func migrationOf(crd metav1.Object) migration {
 	return state
 }
 
-// MigratingReason is that of a plan's condition while it waits with a *Migrating.
-const MigratingReason = "Migrating"
+// The reasons of a plan's condition while it waits with a *Migrating, without an obstacle and with one.
+const (
+	MigratingReason        = "Migrating"
+	MigrationBlockedReason = "MigrationBlocked"
+)
 
 // Migrating is the error of a change that has to be asked for again, after Wait, since objects are left to rewrite.
 type Migrating struct {
@@ -84,18 +87,49 @@ func storesOnly(crd *crdcheck.CRD, version string) bool {
 	return slices.Equal(crd.Status.StoredVersions, []string{version})
 }
 
+// migrateInPlace is migrate for a CRD whose storage version has not just moved, so that nobody has been asked yet.
+func migrateInPlace(ctx context.Context, c *kube.Cluster, crd *crdcheck.CRD, key string) error {
+	if storesOnly(crd, crdcheck.StorageVersion(crd).Name) {
+		return nil
+	}
+	return migrate(ctx, rewriter{c, crd, crd}, key)
+}
+
+// checkOnce asks the converter, before the first page of a migration in place, whether it has a place for every value.
+func (r rewriter) checkOnce(ctx context.Context, state *migration) error {
+	if state.From != "" || state.Done > 0 {
+		return nil
+	}
+	check := crdcheck.Change{Live: r.crd, Next: r.crd, Converted: true, Migrates: true, Convert: converterOf(r.cluster, r.crd)}
+	findings, err := check.Check(ctx, r.cluster.Reader)
+	if err != nil {
+		return err
+	}
+	return consentTo(findings.Losses, r.crd)
+}
+
 // migrate rewrites one page of a CRD's objects at its storage version, so that other work gets its turn in between.
 // After the last page it trims storedVersions and returns nil. Rewriting an object twice does no harm.
-func migrate(ctx context.Context, c *kube.Cluster, crd *crdcheck.CRD, key string) error {
+func migrate(ctx context.Context, r rewriter, key string) error {
+	c, crd := r.cluster, r.crd
 	storage := crdcheck.StorageVersion(crd).Name
 	state := migrationOf(crd)
+	if state.For != key {
+		state = migration{}
+	}
 	var obstacle error
 	switch {
-	case state.For != key || state.Generation != crd.Generation:
-		state = migration{For: key, Generation: crd.Generation, Began: time.Now().Add(migrationDelay), Advanced: time.Now()}
+	case state.Generation != crd.Generation:
+		state = migration{For: key, From: state.From, Generation: crd.Generation, Began: time.Now().Add(migrationDelay), Advanced: time.Now()}
 		_, obstacle = state.list(ctx, c, crd, 1)
 	case time.Now().After(state.Began):
-		obstacle = state.rewritePage(ctx, c, crd)
+		obstacle = r.checkOnce(ctx, &state)
+		if errors.As(obstacle, new(*ConsentNeeded)) {
+			return obstacle
+		}
+		if obstacle == nil {
+			obstacle = state.rewritePage(ctx, r)
+		}
 		if obstacle == nil && state.Continue == "" {
 			return c.SetStoredVersions(ctx, crd, storage)
 		}
@@ -137,8 +171,8 @@ func (m *migration) list(ctx context.Context, c *kube.Cluster, crd *crdcheck.CRD
 	return page, nil
 }
 
-func (m *migration) rewritePage(ctx context.Context, c *kube.Cluster, crd *crdcheck.CRD) error {
-	page, err := m.list(ctx, c, crd, crdcheck.PageSize)
+func (m *migration) rewritePage(ctx context.Context, r rewriter) error {
+	page, err := m.list(ctx, r.cluster, r.crd, crdcheck.PageSize)
 	if err != nil {
 		return err
 	}
@@ -150,7 +184,7 @@ func (m *migration) rewritePage(ctx context.Context, c *kube.Cluster, crd *crdch
 			break
 		}
 		rewrites.Go(func() error {
-			failures[i] = rewrite(ctx, c, crd, &page.Items[i])
+			failures[i] = r.rewrite(ctx, &page.Items[i])
 			return failures[i]
 		})
 	}
@@ -161,22 +195,4 @@ func (m *migration) rewritePage(ctx context.Context, c *kube.Cluster, crd *crdch
 	m.Done += int64(len(page.Items))
 	m.Continue, m.Advanced = page.Continue, time.Now()
 	return nil
-}
-
-func rewrite(ctx context.Context, c *kube.Cluster, crd *crdcheck.CRD, object *kube.Metadata) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	version := crdcheck.ReadableVersion(crd)
-	resource := schema.GroupVersionResource{Group: crd.Spec.Group, Version: version.Name, Resource: crd.Spec.Names.Plural}
-	// The whole object is stored either way, and admission webhooks seldom have a say in a status.
-	err := c.Rewrite(ctx, resource, object, crdcheck.HasStatus(version))
-	switch {
-	case client.IgnoreNotFound(err) == nil:
-		return nil
-	case apierrors.IsInvalid(err), apierrors.IsForbidden(err), apierrors.IsBadRequest(err):
-		// A refusal may quote the object, which may be another tenant's.
-		return fmt.Errorf("%s %s, which its schema or an admission webhook does not let anyone write; correct or delete it",
-			crd.Spec.Names.Kind, cache.MetaObjectToName(object))
-	}
-	return fmt.Errorf("%s %s: %w", crd.Spec.Names.Kind, cache.MetaObjectToName(object), err)
 }

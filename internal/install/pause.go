@@ -31,10 +31,8 @@ func WritesArePaused(crd metav1.Object) bool { return crd.GetAnnotations()[write
 func pauseWrites(ctx context.Context, c *kube.Cluster, actor kube.Actor, live *liveCRD) (*liveCRD, error) {
 	paused, err := kube.Change(ctx, c, actor, live.CRD, func(edited *crdcheck.CRD) {
 		annotate(edited, writesPaused, "true")
-		for _, version := range edited.Spec.Versions {
-			root := version.Schema.OpenAPIV3Schema
-			root.Type = "object" // A rule needs a type, which a schema that takes anything may leave out.
-			root.XValidations = append(root.XValidations, refuseAll)
+		for i := range edited.Spec.Versions {
+			refuseWrites(&edited.Spec.Versions[i])
 		}
 	})
 	if err != nil {
@@ -48,15 +46,6 @@ func pauseWrites(ctx context.Context, c *kube.Cluster, actor kube.Actor, live *l
 	return rereadCRD(ctx, c, live, paused.Generation)
 }
 
-// rereadCRD fails if the CRD's spec is not of that generation.
-func rereadCRD(ctx context.Context, c *kube.Cluster, earlier *liveCRD, generation int64) (*liveCRD, error) {
-	live, err := fetchCRD(ctx, c, earlier.Name)
-	if err == nil && (live == nil || live.UID != earlier.UID || live.Generation != generation) {
-		err = conflict(earlier.CRD, "someone else has changed the CRD")
-	}
-	return live, err
-}
-
 // ResumeWrites ends a pause that no change is under way for. One that was refused or interrupted leaves it behind.
 func ResumeWrites(ctx context.Context, c *kube.Cluster, name string) error {
 	defer lockCRD(name)()
@@ -67,12 +56,28 @@ func ResumeWrites(ctx context.Context, c *kube.Cluster, name string) error {
 func resumeWrites(ctx context.Context, c *kube.Cluster, live *liveCRD) error {
 	_, err := kube.Change(ctx, c, kube.Davit, live.CRD, func(edited *crdcheck.CRD) {
 		unannotate(edited, writesPaused)
-		for _, version := range edited.Spec.Versions {
-			root := version.Schema.OpenAPIV3Schema
-			root.XValidations = slices.DeleteFunc(root.XValidations, func(rule extensionsv1.ValidationRule) bool {
-				return rule.Message == refuseAll.Message
-			})
+		for i := range edited.Spec.Versions {
+			acceptWrites(&edited.Spec.Versions[i])
 		}
 	})
 	return err
+}
+
+func refuseWrites(version *crdcheck.Version) {
+	if version.Schema == nil {
+		return
+	}
+	root := version.Schema.OpenAPIV3Schema
+	root.Type = "object" // A rule needs a type, which a schema that takes anything may leave out.
+	root.XValidations = append(root.XValidations, refuseAll)
+}
+
+func acceptWrites(version *crdcheck.Version) {
+	if version.Schema == nil {
+		return
+	}
+	root := version.Schema.OpenAPIV3Schema
+	root.XValidations = slices.DeleteFunc(root.XValidations, func(rule extensionsv1.ValidationRule) bool {
+		return rule.Message == refuseAll.Message
+	})
 }

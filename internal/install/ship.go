@@ -52,7 +52,7 @@ func (w Writer) Ship(ctx context.Context, shipment Shipment) (apply.Result, erro
 	if errors.Is(err, errNotOwn) {
 		return w.addTo(ctx, other, shipment)
 	}
-	return result, err
+	return result, plainly(err)
 }
 
 // Restore is Ship for a repair, which asks for nothing and undoes no other install's work.
@@ -91,6 +91,10 @@ func (w Writer) fit(desired, live *unstructured.Unstructured, shipment Shipment)
 		ownership = w.ownershipOf(live)
 		if !ownership.Own {
 			return errNotOwn
+		}
+		// Another role would be given to the other install's subjects too, and take theirs away.
+		if isBinding(live) && !ownership.HandedOver && w.hasOtherVersions(ownership) && len(disagreements(desired, live, true)) > 0 {
+			return notOwned(live, w.Operator, ownership, "the bundle's differs in roleRef")
 		}
 	}
 	w.tie(desired, live, shipment.Tie, ownership)

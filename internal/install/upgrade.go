@@ -3,13 +3,12 @@ package install
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
-	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"davit.dev/davit/internal/apply"
 	"davit.dev/davit/internal/install/crdcheck"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/naming"
@@ -20,112 +19,102 @@ import (
 const awaitsConverter = "davit.dev/awaits-converter"
 
 // upgrade is the change of one of the operator's own CRDs. It is worked out afresh from the live CRD on each attempt,
-// so an interrupted one simply goes on. It has up to three writes:
+// so an interrupted one simply goes on. It takes the CRD through up to three forms:
 //
-//  1. If the new storage version needs a converter that does not run yet: the new versions, with the storage version as it was.
-//  2. If stored objects have to be migrated: the new storage version, with the old versions still whole. The migration follows.
-//  3. The CRD as the release ships it.
+//  1. awaitingConverter, if the new storage version needs a converter that does not run yet;
+//  2. migrating, if the stored objects have to be rewritten;
+//  3. final.
 type upgrade struct {
 	Writer
-	actor  kube.Actor
-	live   *liveCRD
-	next   *crdcheck.CRD
-	change CRDChange
-
-	// conversion is the one that the CRD ends with. The CSV's own controller switches a webhook off, when its server goes.
-	conversion *extensionsv1.CustomResourceConversion
-	// webhookEnds says that the release that is being replaced converts the CRD, and this one does not.
-	webhookEnds bool
-	// waits says that the storage version cannot move before the new release runs.
-	waits bool
-	// converted says that a webhook carries the objects to the new storage version.
-	converted bool
+	actor      kube.Actor
+	live       *liveCRD
+	next       *crdcheck.CRD
+	change     CRDChange
+	conversion conversionPlan
+	// migrates is true only if the change needs it, since a migration closes the way back.
+	migrates bool
 }
 
-func (w Writer) newUpgrade(actor kube.Actor, live *liveCRD, next *crdcheck.CRD, change CRDChange) *upgrade {
-	u := &upgrade{Writer: w, actor: actor, live: live, next: next, change: change}
-	u.conversion = plannedConversion(change.Release, next)
-	willConvert := u.conversion != nil && u.conversion.Strategy == extensionsv1.WebhookConverter
-	converts := crdcheck.HasWebhook(live.CRD)
-	if converts {
-		u.webhookEnds = !willConvert && change.Release != nil && Converts(w.cluster.Ancestors(change.Release), live.Name)
-		if !willConvert || Converts([]*kube.CSV{change.Release}, live.Name) || ConversionIsOthers(live.CRD) {
-			u.conversion = live.Spec.Conversion
-		}
-		willConvert = !u.webhookEnds
-	}
-	storage := crdcheck.StorageVersion(next).Name
-	present := crdcheck.VersionOf(live.CRD, storage)
-	converterKnowsIt := converts && present != nil && present.Served && live.Annotations[awaitsConverter] != storage
-	moves := storage != crdcheck.StorageVersion(live.CRD).Name
-	releaseIsToCome := change.Release != nil && !w.Runs()
-	u.waits = moves && (converts || willConvert) && !converterKnowsIt && releaseIsToCome
-	u.converted = converts && (converterKnowsIt || !moves) || willConvert && moves && (u.waits || converts)
-	return u
+// storage names the next storage version.
+func (u *upgrade) storage() string { return crdcheck.StorageVersion(u.next).Name }
+
+// key identifies the change in the record of its migration.
+func (u *upgrade) key() string { return naming.HashJSON(u.next.Spec.Versions) }
+
+// isUnderWay reports whether the CRD has this change's second form. What consent allowed to be dropped is being dropped since.
+func (u *upgrade) isUnderWay() bool {
+	return migrationOf(u.live).For == u.key() && crdcheck.StorageVersion(u.live.CRD).Name == u.storage()
 }
 
 func (u *upgrade) check() crdcheck.Change {
-	check := crdcheck.Change{Live: u.live.CRD, Next: u.next, Converted: u.converted}
-	if u.webhookEnds {
+	check := crdcheck.Change{Live: u.live.CRD, Next: u.next, Converted: u.conversion.carries, Migrates: u.migrates}
+	if u.conversion.carries && !u.conversion.awaitsRelease {
+		check.Convert = converterOf(u.cluster, u.live.CRD)
+	}
+	if u.conversion.ends {
 		check.Unconverted = versionsUsed(u.change.Release, u.live.Name)
 	}
 	return check
 }
 
-// needsMigration is true only if the change needs it, since a migration closes the way back.
-func (u *upgrade) needsMigration() bool {
-	storage := crdcheck.StorageVersion(u.next).Name
-	return len(u.check().Stranded()) > 0 || u.webhookEnds && !storesOnly(u.live.CRD, storage)
-}
-
-// key identifies the change in the record of its migration.
-func (u *upgrade) key() string { return naming.HashJSON(u.next.Spec.Versions) }
-
-// isJudged reports whether the second write has been made. Whatever consent allowed to be dropped is being dropped since.
-func (u *upgrade) isJudged() bool {
-	return migrationOf(u.live).For == u.key() && crdcheck.StorageVersion(u.live.CRD).Name == crdcheck.StorageVersion(u.next).Name
+func (u *upgrade) needsMigration(ctx context.Context) (bool, error) {
+	if u.isUnderWay() || len(u.check().Stranded()) > 0 || u.conversion.ends && !storesOnly(u.live.CRD, u.storage()) {
+		return true, nil
+	}
+	return rewriter{u.cluster, u.live.CRD, u.next}.hasManagersAtRemovedVersions(ctx)
 }
 
 func (u *upgrade) run(ctx context.Context) error {
 	if err := u.keepAPIsInUse(u.live.CRD, u.next); err != nil {
 		return err
 	}
+	u.conversion = u.planConversion(u.live.CRD, u.next, u.change.Release)
+	err := u.advance(ctx)
+	// The new release may be the very fix for a converter that is down, so the rest waits for its own.
+	if errors.Is(err, crdcheck.ErrConverter) && u.conversion.hasWebhook() && u.change.Release != nil && !u.Runs() {
+		u.conversion.awaitsRelease, u.conversion.isDown = true, true
+		return u.advance(ctx)
+	}
+	return err
+}
+
+func (u *upgrade) advance(ctx context.Context) (err error) {
+	if u.migrates, err = u.needsMigration(ctx); err != nil {
+		return err
+	}
 	if kube.Rehearsing(ctx) {
 		return u.rehearse(ctx)
 	}
-	if u.waits {
+	if u.conversion.awaitsRelease {
 		return u.prepareForConverter(ctx)
 	}
-	if !u.isJudged() {
+	if !u.isUnderWay() {
 		if err := u.judgeForGood(ctx); err != nil {
 			return err
 		}
-		if u.needsMigration() {
-			if err := u.write(ctx, u.withOldVersions(crdcheck.StorageVersion(u.next).Name)); err != nil {
-				return err
-			}
-		}
 	}
-	if u.needsMigration() {
-		if err := u.migrateAndReread(ctx, u.key()); err != nil {
+	if u.migrates {
+		if err := u.migrate(ctx); err != nil {
 			return err
 		}
 	}
 	if err := u.write(ctx, u.final()); err != nil {
 		return err
 	}
-	_, err := kube.Change(ctx, u.cluster, u.actor, u.live.untyped, func(edited *unstructured.Unstructured) { unannotate(edited, MayDrop) })
+	_, err = kube.Change(ctx, u.cluster, u.actor, u.live.untyped, func(edited *unstructured.Unstructured) {
+		unannotate(edited, MayDrop)
+	})
 	return err
 }
 
 func (u *upgrade) rehearse(ctx context.Context) error {
-	if u.isJudged() {
+	if u.isUnderWay() {
 		return nil
 	}
 	// The API server refuses the final form for as long as it lacks a stored version.
 	first := u.final()
-	if u.needsMigration() {
-		first = u.withOldVersions(crdcheck.StorageVersion(u.next).Name)
+	if u.migrates {
+		first = u.migrating()
 	}
 	if err := u.write(ctx, first); err != nil {
 		return err
@@ -140,22 +129,24 @@ func (u *upgrade) judge(ctx context.Context) error {
 		return err
 	}
 	violation := findings.RuleViolation
-	// As under OLM, a release with a conversion webhook is trusted to put its objects right.
-	hasWebhook := u.conversion != nil && u.conversion.Strategy == extensionsv1.WebhookConverter && !u.webhookEnds
-	if !hasWebhook {
+	switch {
+	case !u.conversion.hasWebhook():
 		violation = cmp.Or(findings.SchemaViolation, violation)
-	} else if findings.SchemaViolation != "" && kube.Rehearsing(ctx) {
-		u.change.Warn(fmt.Sprintf("a stored object fails the new schema of %s unless conversion changes it: %s", u.live.Name, findings.SchemaViolation))
+	case findings.SchemaViolation != "" && kube.Rehearsing(ctx):
+		// As under OLM, a release with a conversion webhook is trusted to put its objects right.
+		const warning = "a stored object fails the new schema of %s unless conversion changes it: %s"
+		u.change.Warn(fmt.Sprintf(warning, u.live.Name, findings.SchemaViolation))
 	}
 	if violation != "" {
-		return plan.Lasting(fmt.Errorf("the CRD cannot be updated: error validating existing CRs against new CRD's schema for %q: "+
-			"updated validation is too restrictive: %s", u.live.Name, violation))
+		const refusal = "the CRD cannot be updated: error validating existing CRs against new CRD's schema for %q: " +
+			"updated validation is too restrictive: %s"
+		return plan.Lasting(fmt.Errorf(refusal, u.live.Name, violation))
 	}
 	return consentTo(findings.Losses, u.live.CRD)
 }
 
 // judgeForGood is judge with no room for a value to be written between the look and the change.
-func (u *upgrade) judgeForGood(ctx context.Context) (err error) {
+func (u *upgrade) judgeForGood(ctx context.Context) error {
 	// A CRD from before structural schemas prunes nothing, and takes no CEL rule.
 	if !u.check().MayDropValues() || u.live.Spec.PreserveUnknownFields {
 		return u.judge(ctx)
@@ -164,32 +155,42 @@ func (u *upgrade) judgeForGood(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	u.live.Annotations = paused.Annotations // Consent may have been withdrawn meanwhile.
-	u.live.untyped = paused.untyped
+	// The objects are judged against the schemas without the pause, and against the consent as it stands now.
+	u.live.Annotations, u.live.untyped = paused.Annotations, paused.untyped
 	return u.judge(ctx)
 }
 
-// prepareForConverter makes the first write. The converter that runs now is the last that is sure to know the older versions.
-func (u *upgrade) prepareForConverter(ctx context.Context) error {
-	storage := crdcheck.StorageVersion(u.live.CRD).Name
-	staged := u.live.Annotations[awaitsConverter] != ""
-	olderAreStranded := slices.ContainsFunc(u.check().Stranded(), func(version string) bool { return version != storage })
-	if crdcheck.HasWebhook(u.live.CRD) && !staged && !storesOnly(u.live.CRD, storage) && (olderAreStranded || u.webhookEnds) {
-		if err := u.migrateAndReread(ctx, awaitsConverter); err != nil {
+func (u *upgrade) migrate(ctx context.Context) error {
+	if !u.isUnderWay() {
+		if err := u.write(ctx, u.migrating()); err != nil {
 			return err
 		}
 	}
-	if staged && u.HasMarked(u.live) {
-		return nil
-	}
-	return u.write(ctx, u.withOldVersions(storage))
-}
-
-func (u *upgrade) migrateAndReread(ctx context.Context, key string) error {
-	if err := migrate(ctx, u.cluster, u.live.CRD, key); err != nil {
+	if err := migrate(ctx, rewriter{u.cluster, u.live.CRD, u.next}, u.key()); err != nil {
 		return err
 	}
 	return u.reread(ctx, u.live.Generation)
+}
+
+// prepareForConverter writes the first form.
+func (u *upgrade) prepareForConverter(ctx context.Context) error {
+	prepared := u.live.Annotations[awaitsConverter] != ""
+	if prepared && u.HasMarked(u.live) {
+		return nil
+	}
+	// The converter that runs now is the last that is sure to know the versions before the present storage version.
+	storage := crdcheck.StorageVersion(u.live.CRD).Name
+	olderAreStranded := slices.ContainsFunc(u.check().Stranded(), func(version string) bool { return version != storage })
+	answers := crdcheck.HasWebhook(u.live.CRD) && !prepared && !u.conversion.isDown
+	if answers && (olderAreStranded || u.conversion.ends) {
+		if err := migrateInPlace(ctx, u.cluster, u.live.CRD, awaitsConverter); err != nil {
+			return err
+		}
+		if err := u.reread(ctx, u.live.Generation); err != nil {
+			return err
+		}
+	}
+	return u.write(ctx, u.awaitingConverter())
 }
 
 // reread fails if the CRD's spec is no longer of that generation, since all that was decided rests on it.
@@ -199,58 +200,4 @@ func (u *upgrade) reread(ctx context.Context, generation int64) error {
 		u.live = live
 	}
 	return err
-}
-
-// form is one of the states that an upgrade takes a CRD through.
-type form struct {
-	versions    []crdcheck.Version
-	conversion  *extensionsv1.CustomResourceConversion
-	annotations map[string]string
-}
-
-func (u *upgrade) final() form { return form{conversion: u.conversion} }
-
-// withOldVersions is the next CRD with this storage version, and with the live definition of each other version that may
-// hold objects.
-func (u *upgrade) withOldVersions(storage string) form {
-	next := u.next.DeepCopy()
-	for _, name := range u.live.Status.StoredVersions {
-		old := crdcheck.VersionOf(u.live.CRD, name)
-		switch same := crdcheck.VersionOf(next, name); {
-		case old == nil, same != nil && same.Storage && name == storage:
-		case same == nil:
-			next.Spec.Versions = append(next.Spec.Versions, *old)
-		default:
-			// The new release may need the version served before it can run.
-			served := same.Served || old.Served
-			*same = *old
-			same.Served = served
-		}
-	}
-	for i := range next.Spec.Versions {
-		next.Spec.Versions[i].Storage = next.Spec.Versions[i].Name == storage
-	}
-	if wanted := crdcheck.StorageVersion(u.next).Name; wanted != storage {
-		return form{next.Spec.Versions, u.conversion, map[string]string{awaitsConverter: wanted}}
-	}
-	return form{next.Spec.Versions, u.live.Spec.Conversion, map[string]string{migrationKey: string(naming.JSON(migration{For: u.key()}))}}
-}
-
-func (u *upgrade) write(ctx context.Context, to form) error {
-	desired := u.change.Object.DeepCopy()
-	desired.SetAnnotations(naming.Merge(desired.GetAnnotations(), u.marks(u.live), to.annotations))
-	desired.SetLabels(naming.Merge(desired.GetLabels(), map[string]string{madeIn: homeOf(u.live)}))
-	if to.versions != nil {
-		if err := setSpecField(desired, "versions", to.versions); err != nil {
-			return err
-		}
-	}
-	if err := setConversion(desired, to.conversion); err != nil {
-		return err
-	}
-	written, err := apply.Onto(ctx, u.cluster, u.actor, desired, u.live.untyped)
-	if err != nil || kube.Rehearsing(ctx) || to.annotations == nil && u.live.Annotations[MayDrop] == "" {
-		return err
-	}
-	return u.reread(ctx, written.GetGeneration())
 }

@@ -3,6 +3,7 @@ package install
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -107,6 +108,10 @@ func (w Writer) mayOverwriteTyped(desired, live client.Object) error {
 func (w Writer) mayOverwrite(desired, live *unstructured.Unstructured) error {
 	if live == nil || haveAnOwnerInCommon(desired, live) {
 		return nil
+	}
+	// A Secret is never replaced, so a handover would not help.
+	if live.GetKind() == "Secret" && live.Object["type"] != desired.Object["type"] {
+		return fmt.Errorf("a Secret of another type has the name %s, which %s needs for its certificate; remove it", live.GetName(), w.CSV)
 	}
 	// A backup is restored without owner references, and those are all that some derived objects are marked with.
 	w.FromOLM = naming.OwnerOf(desired).Kind == ""

@@ -13,15 +13,19 @@ import (
 	"davit.dev/davit/internal/naming"
 )
 
-// Rewrite makes the API server store an object again, at its CRD's storage version, by a patch that changes nothing.
+// Rewrite makes the API server store an object again, at its CRD's storage version, by a patch of nothing but this metadata.
 // That is the API server's own upkeep and grants nobody anything, so it is always Davit's write.
-func (c *Cluster) Rewrite(ctx context.Context, resource schema.GroupVersionResource, object metav1.Object, throughStatus bool) error {
+func (c *Cluster) Rewrite(ctx context.Context, resource schema.GroupVersionResource, object metav1.Object, throughStatus bool, metadata map[string]any) error {
+	patch := map[string]any{}
+	if metadata != nil {
+		patch["metadata"] = metadata
+	}
 	request := c.writer.Patch(types.MergePatchType).AbsPath(path.Join("/apis", resource.Group, resource.Version)).
 		NamespaceIfScoped(object.GetNamespace(), object.GetNamespace() != "").Resource(resource.Resource).Name(object.GetName())
 	if throughStatus {
 		request.SubResource("status")
 	}
-	return request.SetHeader("Accept", answerWithMetadata).Body([]byte("{}")).Do(Davit.requests(ctx)).Error()
+	return request.SetHeader("Accept", answerWithMetadata).Body(naming.JSON(patch)).Do(Davit.requests(ctx)).Error()
 }
 
 // SetStoredVersions says that a CRD's objects are all stored at one version. It fails if the CRD's spec has changed since it was read.

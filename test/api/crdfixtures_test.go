@@ -45,10 +45,10 @@ func storedWidgets(version string, fields ...string) widgetVersion {
 	return NewCRD("", fields, version).Spec.Versions[0]
 }
 
-// stubbedWidgets is a version that is only still listed: it is not served, and its schema is empty.
-func stubbedWidgets(version string) widgetVersion {
+// stubbedV1 is a version that is only still listed: it is not served, and its schema is empty.
+func stubbedV1() widgetVersion {
 	empty := &extensionsv1.CustomResourceValidation{OpenAPIV3Schema: &widgetSchema{Type: "object"}}
-	return widgetVersion{Name: version, Schema: empty}
+	return widgetVersion{Name: "v1", Schema: empty}
 }
 
 // defineWidgets is the test's CRD.

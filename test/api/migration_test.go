@@ -70,17 +70,17 @@ func TestObjectsAreMigratedBeforeTheirStoredVersionBecomesAStub(test *testing.T)
 	test.Parallel()
 	test.Run("no webhook", widgetMigration{
 		first: plainRelease(storedWidgets("v1", "colour")),
-		next:  plainRelease(stubbedWidgets("v1"), storedWidgets("v2", "colour")),
+		next:  plainRelease(stubbedV1(), storedWidgets("v2", "colour")),
 		field: "colour",
 	}.run)
 	test.Run("a webhook that already runs", widgetMigration{
 		first: convertingRelease(storedWidgets("v1", "colour"), servedWidgets("v2", "color")),
-		next:  convertingRelease(stubbedWidgets("v1"), storedWidgets("v2", "color")),
+		next:  convertingRelease(stubbedV1(), storedWidgets("v2", "color")),
 		field: "color",
 	}.run)
 	test.Run("a new webhook", widgetMigration{
 		first: plainRelease(storedWidgets("v1", "colour")),
-		next:  convertingRelease(stubbedWidgets("v1"), storedWidgets("v2", "color")),
+		next:  convertingRelease(stubbedV1(), storedWidgets("v2", "color")),
 		field: "color",
 	}.run)
 }
@@ -103,7 +103,7 @@ func TestWritesThroughTheOldVersionSurviveAMigrationByANewWebhook(test *testing.
 	t := begin(test)
 	t.Group()
 	first := plainRelease(storedWidgets("v1", "colour"))
-	next := convertingRelease(stubbedWidgets("v1"), storedWidgets("v2", "color"))
+	next := convertingRelease(stubbedV1(), storedWidgets("v2", "color"))
 	installFirstWidgetRelease(t, first.bundle(t, "1.0.0"), next.bundle(t, "1.1.0"))
 	storeWidgetSpecs(t, "v1", t.NS, numberedWidgetSpecs(3, "colour"))
 

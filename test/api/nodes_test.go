@@ -18,6 +18,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
@@ -25,8 +26,11 @@ import (
 	"davit.dev/davit/test/operand"
 )
 
-// unready annotates a pod that is not to be ready.
+// unready annotates a pod that is not to be ready, or a Service that the API server's proxy is not to reach.
 const unready = "test.davit.dev/unready"
+
+// podAddress is that of every pod. Nothing dials it: serveServices answers for all.
+const podAddress = "192.0.2.1"
 
 // nodes stands in for kubelets: each pod is ready unless it says otherwise, and each Service has an endpoint.
 type nodes struct{ client.Client }
@@ -44,7 +48,8 @@ func standInForNodes(ctx context.Context) error {
 		return err
 	}
 	go func() { _ = manager.Start(ctx) }()
-	return ctrl.NewControllerManagedBy(manager).For(&corev1.Service{}).Complete(reconcile.AsReconciler(c, endpoints{c}))
+	return ctrl.NewControllerManagedBy(manager).For(&corev1.Service{}).
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(endpoints{c}.servicesBeside)).Complete(reconcile.AsReconciler(c, endpoints{c}))
 }
 
 func (n nodes) Reconcile(ctx context.Context, pod *corev1.Pod) (ctrl.Result, error) {
@@ -55,7 +60,7 @@ func (n nodes) Reconcile(ctx context.Context, pod *corev1.Pod) (ctrl.Result, err
 	if len(pod.Status.Conditions) > 0 && pod.Status.Conditions[0].Status == ready {
 		return ctrl.Result{}, nil
 	}
-	pod.Status.Phase = corev1.PodRunning
+	pod.Status.Phase, pod.Status.PodIP = corev1.PodRunning, podAddress
 	pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: ready, LastTransitionTime: metav1.Now()}}
 	return ctrl.Result{}, client.IgnoreNotFound(n.Status().Update(ctx, pod))
 }
@@ -67,13 +72,53 @@ func (e endpoints) Reconcile(ctx context.Context, service *corev1.Service) (ctrl
 	slice := &discoveryv1.EndpointSlice{ObjectMeta: metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name}}
 	_, err := ctrl.CreateOrUpdate(ctx, e, slice, func() error {
 		slice.Labels, slice.AddressType = map[string]string{discoveryv1.LabelServiceName: service.Name}, discoveryv1.AddressTypeIPv4
-		slice.Endpoints, slice.Ports = []discoveryv1.Endpoint{{Addresses: []string{"192.0.2.1"}}}, nil
+		slice.Endpoints, slice.Ports = []discoveryv1.Endpoint{{Addresses: []string{podAddress}}}, nil
 		for _, port := range service.Spec.Ports {
 			slice.Ports = append(slice.Ports, discoveryv1.EndpointPort{Name: &port.Name, Port: &port.Port})
 		}
 		return nil
 	})
-	return ctrl.Result{}, err
+	return ctrl.Result{}, errors.Join(err, e.leadToAPod(ctx, service))
+}
+
+func (e endpoints) servicesBeside(ctx context.Context, pod client.Object) (requests []ctrl.Request) {
+	var services corev1.ServiceList
+	_ = e.List(ctx, &services, client.InNamespace(pod.GetNamespace())) // It reads the cache.
+	for _, service := range services.Items {
+		requests = append(requests, ctrl.Request{NamespacedName: client.ObjectKeyFromObject(&service)})
+	}
+	return requests
+}
+
+// leadToAPod writes what the API server's proxy reads, which takes only the address of an existing pod.
+//
+//nolint:staticcheck // The proxy still reads Endpoints.
+func (e endpoints) leadToAPod(ctx context.Context, service *corev1.Service) error {
+	legacy := &corev1.Endpoints{ObjectMeta: metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name}}
+	var pods corev1.PodList
+	if err := e.List(ctx, &pods, client.InNamespace(service.Namespace), client.MatchingLabels(service.Spec.Selector)); err != nil {
+		return err
+	}
+	if service.Annotations[unready] != "" {
+		return client.IgnoreNotFound(e.Delete(ctx, legacy))
+	}
+	var subset corev1.EndpointSubset
+	for _, pod := range pods.Items {
+		subset.Addresses = append(subset.Addresses, corev1.EndpointAddress{
+			IP: podAddress, TargetRef: &corev1.ObjectReference{Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name},
+		})
+	}
+	for _, port := range service.Spec.Ports {
+		subset.Ports = append(subset.Ports, corev1.EndpointPort{Name: port.Name, Port: port.Port, Protocol: port.Protocol})
+	}
+	if len(subset.Addresses) == 0 {
+		return nil
+	}
+	_, err := ctrl.CreateOrUpdate(ctx, e, legacy, func() error {
+		legacy.Subsets = []corev1.EndpointSubset{subset}
+		return nil
+	})
+	return err
 }
 
 // serveServices stands in for the pod network. The API server tunnels all its calls to Services through one socket,

@@ -4,14 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	corev1 "k8s.io/api/core/v1"
 
-	"davit.dev/davit/internal/bundle"
 	"davit.dev/davit/internal/install"
-	"davit.dev/davit/internal/install/crdcheck"
 	"davit.dev/davit/internal/kube"
 	"davit.dev/davit/internal/plan"
 	"davit.dev/davit/internal/tenancy"
@@ -79,40 +76,4 @@ func (r *run) finishCRD(ctx context.Context, it *item) error {
 func (r *run) isReplaced(it *item) bool {
 	csv := r.Original(r.plan.Namespace, it.step.Resolving)
 	return csv != nil && r.Successor(csv) != nil
-}
-
-// tidyCRD undoes what a plan that was cut short left on a CRD. The key's namespace is that plan's, if it is known.
-func (c *controller) tidyCRD(ctx context.Context, key kube.Key) error {
-	if key.Namespace == "" {
-		return install.ResumeWrites(ctx, c.Cluster, key.Name)
-	}
-	// A plan names its CSV's converter in the CRD before that CSV exists.
-	atWork := slices.ContainsFunc(c.Plans.In(key.Namespace), func(p *v1alpha1.InstallPlan) bool { return !plan.Finished(p) })
-	if atWork && !c.Closing(key.Namespace) || install.Converts(c.Originals(key.Namespace), key.Name) {
-		return nil
-	}
-	writer := install.WriterNamed(c.Cluster, kube.Key{Namespace: key.Namespace}, install.RightsUnder())
-	return writer.StopConversion(ctx, key.Name, func(crd *crdcheck.CRD) bool {
-		service := install.ConversionService(crd)
-		return service != nil && service.Namespace == key.Namespace && len(crd.Spec.Conversion.Webhook.ClientConfig.CABundle) == 0 &&
-			writer.WasShippedHere(crd) && !install.ConversionIsOthers(crd)
-	})
-}
-
-func (c *controller) watchForTidying() {
-	c.CRDs.OnChange(func(_, after *kube.Metadata) {
-		if after != nil && install.WritesArePaused(after) {
-			c.tidying.WakeFor(after)
-		}
-	})
-	c.Plans.OnChange(func(before, after *v1alpha1.InstallPlan) {
-		if before == nil || plan.Finished(before) || after != nil && after.Status.Phase != v1alpha1.InstallPlanPhaseFailed {
-			return
-		}
-		for _, step := range before.Status.Plan {
-			if step != nil && step.Resource.Kind == bundle.CRDKind {
-				c.tidying.Wake(kube.Key{Namespace: before.Namespace, Name: step.Resource.Name})
-			}
-		}
-	})
 }

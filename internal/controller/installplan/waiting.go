@@ -66,6 +66,8 @@ func (r *run) waitFor(err error) bool {
 		reason, r.plan.Status.Phase = asked[0].Reason, v1alpha1.InstallPlanPhaseRequiresApproval
 	case errors.As(err, new(*install.APIInUse)):
 		reason = install.APIInUseReason
+	case isMigrating && migrating.Obstacle != nil:
+		reason, delay = install.MigrationBlockedReason, migrating.Wait
 	case isMigrating:
 		reason, delay = install.MigratingReason, migrating.Wait
 	default:

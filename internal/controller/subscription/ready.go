@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"davit.dev/davit/internal/content"
+	"davit.dev/davit/internal/install"
 	"davit.dev/davit/internal/render"
 	"davit.dev/davit/internal/resolve"
 	"davit.dev/davit/internal/settings"
@@ -76,6 +77,8 @@ func (p *pass) obstacle(s *subscription) (reason, message string) {
 		return settings.RequiresApproval, fmt.Sprintf("InstallPlan %s waits for consent: %s", latest.Name, latest.Status.Message)
 	case latest.Status.Phase == v1alpha1.InstallPlanPhaseRequiresApproval:
 		return settings.RequiresApproval, fmt.Sprintf("InstallPlan %s waits for approval; review it and set its spec.approved", latest.Name)
+	case latest.Status.GetCondition(v1alpha1.InstallPlanInstalled).Reason == install.MigratingReason:
+		return settings.Installing, latest.Status.Message
 	case latest.Status.Message != "":
 		return settings.InstallPlanBlocked, fmt.Sprintf("InstallPlan %s: %s", latest.Name, latest.Status.Message)
 	// A plan that waits only for a CRD leaves the cause to its CSV.

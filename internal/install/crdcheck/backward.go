@@ -14,8 +14,8 @@ import (
 
 // Backward refuses to go back to an operator that was written for an older CRD, if it could not work with what is stored.
 // The live CRD stays, but that operator would drop the fields that it does not know whenever it wrote an object.
-// Only the objects in its targets count, since the others may be those of another install, which stays.
-func Backward(ctx context.Context, reader client.Reader, live, older *CRD, targets tenancy.Targets) error {
+// Converted says that a webhook will go on converting. Only the objects in its targets count, since the others may be those of another install, which stays.
+func Backward(ctx context.Context, reader client.Reader, live, older *CRD, converted bool, targets tenancy.Targets) error {
 	refuse := func(format string, args ...any) error {
 		return plan.Lasting(fmt.Errorf("going back would strand data of %s: %s", live.Name, fmt.Sprintf(format, args...)))
 	}
@@ -30,7 +30,15 @@ func Backward(ctx context.Context, reader client.Reader, live, older *CRD, targe
 	}
 	// One version shows every object. Reading a second may need a conversion webhook that has failed.
 	storage := StorageVersion(live)
-	earlier, err := compile(VersionOf(older, storage.Name))
+	known := VersionOf(older, storage.Name)
+	if !converted && used != storage.Name {
+		// The earlier release would read and write the stored fields as if they were those of its own version.
+		known = StorageVersion(older)
+		if HasWebhook(live) || !keepsFields(schemaOf(known), schemaOf(storage)) {
+			return refuse("objects are stored as version %s, and the earlier release uses %s and has no converter", storage.Name, used)
+		}
+	}
+	earlier, err := compile(known)
 	if err != nil {
 		return refuse("schema of version %s: %v", storage.Name, err)
 	}

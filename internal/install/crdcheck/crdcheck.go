@@ -18,6 +18,10 @@ type Change struct {
 	// Converted says that a webhook will carry the objects to the next storage version.
 	// Without one an object moves there as it is, less the fields that the version lacks.
 	Converted bool
+	// Convert asks that webhook. It is nil if that cannot be done yet.
+	Convert Converter
+	// Migrates says that every object is going to be rewritten at the next storage version.
+	Migrates bool
 	// Unconverted are versions that a webhook serves now, and that stay in use when it has gone.
 	Unconverted []string
 }
@@ -52,7 +56,7 @@ func (c Change) comparisons() []comparison {
 			all = append(all, comparison{from, same, staysServed})
 		}
 		holdsObjects := slices.Contains(c.Live.Status.StoredVersions, from.Name)
-		moves := holdsObjects && (liveStorage.Name != nextStorage.Name || len(c.Stranded()) > 0)
+		moves := holdsObjects && (liveStorage.Name != nextStorage.Name || c.Migrates)
 		// A storage version that is not served can be seen only through the others.
 		if !c.Converted && same != nextStorage && (moves || !liveStorage.Served) {
 			all = append(all, comparison{from, nextStorage, !staysServed && nextStorage.Served})
@@ -68,9 +72,9 @@ func (c Change) comparisons() []comparison {
 	})
 }
 
-// MayDropValues reports whether the next CRD lacks a field that an object could have.
+// MayDropValues reports whether the next CRD, or its converter, may have no place for a field that an object could have.
 func (c Change) MayDropValues() bool {
-	return slices.ContainsFunc(c.comparisons(), func(one comparison) bool {
+	return len(c.convertedVersions()) > 0 || slices.ContainsFunc(c.comparisons(), func(one comparison) bool {
 		return !keepsFields(schemaOf(one.from), schemaOf(one.to))
 	})
 }
@@ -93,6 +97,11 @@ func (c Change) Check(ctx context.Context, reader client.Reader) (Findings, erro
 			return findings, plan.Lasting(fmt.Errorf("the CRD cannot be updated: schema of version %s: %w", one.to.Name, err))
 		}
 		if err := Each(ctx, reader, c.Live, one.from.Name, inspect); err != nil {
+			return findings, err
+		}
+	}
+	for _, version := range c.convertedVersions() {
+		if err := c.checkRoundTrip(ctx, reader, version, &findings.Losses); err != nil {
 			return findings, err
 		}
 	}

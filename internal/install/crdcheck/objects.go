@@ -63,28 +63,38 @@ func compileLive(version *Version) compiled {
 	return live
 }
 
-// dropped lists the values that the API server would prune from an object.
+// dropped lists the values that the API server would prune from an object, and the nulls that it would put a default in place of.
 func (c compiled) dropped(object map[string]any) []Value {
-	pruned := runtime.DeepCopyJSON(object)
-	pruning.Prune(pruned, c.shape, true)
-	return missing(object, pruned, c.shape, place{})
+	read := runtime.DeepCopyJSON(object)
+	pruning.Prune(read, c.shape, true)
+	defaulting.Default(read, c.shape)
+	return missing(object, read, c.shape, place{})
 }
 
-// missing lists what is in a value and not in its pruned form.
-func missing(value, pruned any, shape *structural.Structural, at place) (found []Value) {
+// missing lists what is in a value and not in what is left of it.
+func missing(value, left any, shape *structural.Structural, at place) (found []Value) {
 	switch whole := value.(type) {
+	case nil:
+		if left != nil {
+			found = append(found, Value{Field: at.field, Path: at.path})
+		}
 	case []any:
+		items, _ := left.([]any)
+		if len(items) < len(whole) {
+			return []Value{{Field: at.field, Path: at.path, Value: whole}}
+		}
 		for i, item := range whole {
-			found = append(found, missing(item, pruned.([]any)[i], itemShape(shape), at.item(i))...)
+			found = append(found, missing(item, items[i], itemShape(shape), at.item(i))...)
 		}
 	case map[string]any:
+		fields, _ := left.(map[string]any)
 		for key, child := range whole {
 			childShape, isMapKey := fieldShape(shape, key)
-			if left, stays := pruned.(map[string]any)[key]; stays {
-				found = append(found, missing(child, left, childShape, at.child(key, isMapKey))...)
+			place := at.child(key, isMapKey)
+			if fields[key] != nil {
+				found = append(found, missing(child, fields[key], childShape, place)...)
 			} else if child != nil {
-				gone := at.child(key, false)
-				found = append(found, Value{Field: gone.field, Path: gone.path, Value: child})
+				found = append(found, Value{Field: place.field, Path: place.path, Value: child})
 			}
 		}
 	}

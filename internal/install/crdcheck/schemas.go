@@ -43,6 +43,20 @@ func Covers(wide, narrow *CRD) bool {
 	})
 }
 
+// OnlyAdds reports whether the next CRD's versions are the live one's with nothing but further fields, columns and versions.
+func OnlyAdds(live, next *CRD) bool {
+	return Covers(next, live) && !slices.ContainsFunc(live.Spec.Versions, func(before Version) bool {
+		after := VersionOf(next, before.Name)
+		same := before.Storage == after.Storage && before.Served == after.Served &&
+			equality.Semantic.DeepEqual(before.Subresources, after.Subresources)
+		keepsAll := hasAll(after.AdditionalPrinterColumns, before.AdditionalPrinterColumns) &&
+			hasAll(after.SelectableFields, before.SelectableFields)
+		return !same || !keepsAll || !accepts(schemaOf(after), schemaOf(&before))
+	})
+}
+
+func hasAll[T comparable](whole, part []T) bool { return sets.New(whole...).HasAll(part...) }
+
 // HasStatus reports whether a version has the status subresource.
 func HasStatus(version *Version) bool {
 	return version.Subresources != nil && version.Subresources.Status != nil
@@ -57,6 +71,9 @@ func SameFields(a, b *Version) bool {
 func keepsFields(before, after *props) bool {
 	if after == anything {
 		return true
+	}
+	if before.Nullable && !after.Nullable && after.Default != nil {
+		return false // A null would read as the default.
 	}
 	return eachChild(before, after, func(before, after *props) bool {
 		return after != nil && keepsFields(before, after)

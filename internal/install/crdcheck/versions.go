@@ -59,6 +59,15 @@ func ListKind(crd *CRD, version string) schema.GroupVersionKind {
 
 // Each visits every object of a CRD, as one version shows it.
 func Each(ctx context.Context, reader client.Reader, crd *CRD, version string, visit func(*unstructured.Unstructured)) error {
+	return eachPage(ctx, reader, crd, version, func(objects []unstructured.Unstructured) error {
+		for i := range objects {
+			visit(&objects[i])
+		}
+		return nil
+	})
+}
+
+func eachPage(ctx context.Context, reader client.Reader, crd *CRD, version string, visit func([]unstructured.Unstructured) error) error {
 	token := ""
 	for {
 		page := &unstructured.UnstructuredList{}
@@ -66,8 +75,10 @@ func Each(ctx context.Context, reader client.Reader, crd *CRD, version string, v
 		if err := reader.List(ctx, page, client.Limit(PageSize), client.Continue(token)); err != nil {
 			return fmt.Errorf("reading the objects of %s: %w", crd.Name, err)
 		}
-		for i := range page.Items {
-			visit(&page.Items[i])
+		if len(page.Items) > 0 {
+			if err := visit(page.Items); err != nil {
+				return err
+			}
 		}
 		token = page.GetContinue()
 		if token == "" {

@@ -1,0 +1,99 @@
+package install
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/util/retry"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"davit.dev/davit/internal/install/crdcheck"
+	"davit.dev/davit/internal/kube"
+)
+
+// rewriter stores a CRD's objects again, at its storage version.
+type rewriter struct {
+	cluster *kube.Cluster
+	crd     *crdcheck.CRD
+	// next is the CRD as it will be after the migration.
+	next *crdcheck.CRD
+}
+
+func (r rewriter) rewrite(ctx context.Context, object *kube.Metadata) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	version := crdcheck.ReadableVersion(r.crd)
+	resource := schema.GroupVersionResource{Group: r.crd.Spec.Group, Version: version.Name, Resource: r.crd.Spec.Names.Plural}
+	moved, err := r.moveManagers(ctx, resource, object)
+	if !moved && (err == nil || isRefusal(err)) {
+		// The whole object is stored either way, and admission webhooks seldom have a say in a status.
+		err = r.cluster.Rewrite(ctx, resource, object, crdcheck.HasStatus(version), nil)
+	}
+	name := r.crd.Spec.Names.Kind + " " + cache.MetaObjectToName(object).String()
+	switch {
+	case client.IgnoreNotFound(err) == nil:
+		return nil
+	case isRefusal(err):
+		// A refusal may quote the object, which may be another tenant's.
+		return fmt.Errorf("%s, which its schema or an admission webhook does not let anyone write; correct or delete it", name)
+	}
+	return fmt.Errorf("%s: %w", name, err)
+}
+
+func isRefusal(err error) bool {
+	return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err)
+}
+
+// moveManagers rewrites an object whose managed fields name a version that is going, and reports whether it did.
+// The API server refuses every server-side apply to an object that names a version which it does not know.
+func (r rewriter) moveManagers(ctx context.Context, resource schema.GroupVersionResource, object *kube.Metadata) (moved bool, err error) {
+	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		managers := slices.Clone(object.ManagedFields)
+		for i, manager := range managers {
+			if version := versionNamedBy(r.next, manager); version == nil || !version.Served {
+				managers[i].APIVersion = resource.GroupVersion().String()
+			}
+		}
+		if kube.Same(managers, object.ManagedFields) {
+			return nil
+		}
+		metadata := map[string]any{"resourceVersion": object.ResourceVersion, "managedFields": managers}
+		err := r.cluster.Rewrite(ctx, resource, object, false, metadata)
+		if apierrors.IsConflict(err) {
+			fresh := &kube.Metadata{}
+			fresh.SetGroupVersionKind(resource.GroupVersion().WithKind(r.crd.Spec.Names.Kind))
+			if err := r.cluster.Reader.Get(ctx, client.ObjectKeyFromObject(object), fresh); err != nil {
+				return err
+			}
+			object = fresh
+		}
+		moved = err == nil
+		return err
+	})
+	return moved, err
+}
+
+func versionNamedBy(crd *crdcheck.CRD, manager metav1.ManagedFieldsEntry) *crdcheck.Version {
+	return crdcheck.VersionOf(crd, schema.FromAPIVersionAndKind(manager.APIVersion, "").Version)
+}
+
+// hasManagersAtRemovedVersions reports whether any object was written through a version that the next CRD lacks.
+func (r rewriter) hasManagersAtRemovedVersions(ctx context.Context) (found bool, err error) {
+	removed := func(version crdcheck.Version) bool { return crdcheck.VersionOf(r.next, version.Name) == nil }
+	readable := crdcheck.ReadableVersion(r.crd)
+	if readable == nil || !slices.ContainsFunc(r.crd.Spec.Versions, removed) {
+		return false, nil
+	}
+	err = crdcheck.Each(ctx, r.cluster.Reader, r.crd, readable.Name, func(object *unstructured.Unstructured) {
+		found = found || slices.ContainsFunc(object.GetManagedFields(), func(manager metav1.ManagedFieldsEntry) bool {
+			return versionNamedBy(r.next, manager) == nil
+		})
+	})
+	return found, err
+}
