@@ -16,6 +16,8 @@ jobs:
       volumes: [/var/tmp]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # test/api builds earlier releases from the history.
       - run: apt-get update -qq && apt-get install -y -qq bzip2 procps
       - uses: mamba-org/setup-micromamba@v2
       - run: git config --global --add safe.directory "$PWD" && .ci/run
