@@ -63,6 +63,8 @@ func (w Writer) ownershipOf(object metav1.Object) Ownership {
 
 // Ensure writes objects that Davit derives from a CSV, in order. It refuses to touch a namesake that is someone else's.
 func (w Writer) Ensure(ctx context.Context, purpose Purpose, objects []client.Object, adjust ...apply.Adjust) error {
+	// OLM names no owner on some of these, and a backup is restored without owner references. An extended role has owner labels.
+	w.FromOLM = purpose != ExtendRights
 	for _, object := range objects {
 		_, err := apply.Ensure(ctx, w.cluster, w.ActorFor(purpose), object, append([]apply.Adjust{w.mayOverwrite}, adjust...)...)
 		if err != nil {
@@ -113,8 +115,6 @@ func (w Writer) mayOverwrite(desired, live *unstructured.Unstructured) error {
 	if live.GetKind() == "Secret" && live.Object["type"] != desired.Object["type"] {
 		return fmt.Errorf("a Secret of another type has the name %s, which %s needs for its certificate; remove it", live.GetName(), w.CSV)
 	}
-	// A backup is restored without owner references, and those are all that some derived objects are marked with.
-	w.FromOLM = naming.OwnerOf(desired).Kind == ""
 	ownership := w.ownershipOf(live)
 	if ownership.HandedOver || ownership.Own && len(ownership.Peers) == 0 {
 		return nil

@@ -80,6 +80,9 @@ func (r *run) advance(ctx context.Context) (err error) {
 	if installed := status.GetCondition(v1alpha1.InstallPlanInstalled); installed.Reason == v1alpha1.InstallPlanReasonInstallCheckFailed {
 		r.setInstalled(corev1.ConditionFalse, v1alpha1.InstallPlanConditionReason(corev1.ConditionUnknown), "")
 	}
+	if err := r.restoreApproval(ctx); err != nil {
+		return err
+	}
 	if !r.plan.Spec.Approved && status.Phase == v1alpha1.InstallPlanPhaseRequiresApproval {
 		return nil
 	}

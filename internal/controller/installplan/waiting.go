@@ -39,6 +39,22 @@ func questionsIn(err error) questions {
 	return all
 }
 
+// approvalTakenBack annotates, in format 1, an approved plan that was made to wait for a second approval over stored values.
+const approvalTakenBack = "davit.dev/drops-values"
+
+// restoreApproval lets such a plan ask for consent, as any other does.
+func (r *run) restoreApproval(ctx context.Context) error {
+	if r.plan.Annotations[approvalTakenBack] == "" {
+		return nil
+	}
+	restored, err := kube.Change(ctx, r.Cluster, kube.Davit, r.plan, func(p *v1alpha1.InstallPlan) {
+		delete(p.Annotations, approvalTakenBack)
+		p.Spec.Approved = true
+	})
+	r.plan = restored
+	return err
+}
+
 // noteQuestions lists on the plan the annotations that it waits for, for "davit approve" and for people.
 func (r *run) noteQuestions(ctx context.Context, asked questions) error {
 	var requests []install.Request
