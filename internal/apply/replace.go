@@ -20,8 +20,9 @@ import (
 
 // immutable reports whether a write was refused for changing a field that cannot change.
 func immutable(err error) bool {
-	return apierrors.IsInvalid(err) && slices.ContainsFunc([]string{"immutable", "cannot change", "may not change", "may not be changed"},
-		func(phrase string) bool { return strings.Contains(err.Error(), phrase) })
+	phrases := []string{"immutable", "cannot change", "may not change", "may not be changed"}
+	says := func(phrase string) bool { return strings.Contains(err.Error(), phrase) }
+	return apierrors.IsInvalid(err) && slices.ContainsFunc(phrases, says)
 }
 
 func holdsData(kind string) bool {
@@ -32,8 +33,11 @@ func holdsData(kind string) bool {
 func replace(ctx context.Context, c *kube.Cluster, actor kube.Actor, live, desired client.Object) error {
 	desired.SetResourceVersion("")
 	desired.SetUID("")
-	desired.SetFinalizers(slices.DeleteFunc(slices.Clone(desired.GetFinalizers()), func(name string) bool { return name == metav1.FinalizerOrphanDependents }))
-	if err := c.Create(kube.Rehearse(ctx), actor, desired.DeepCopyObject().(client.Object)); client.IgnoreAlreadyExists(err) != nil {
+	desired.SetFinalizers(slices.DeleteFunc(slices.Clone(desired.GetFinalizers()), func(name string) bool {
+		return name == metav1.FinalizerOrphanDependents
+	}))
+	err := c.Create(kube.Rehearse(ctx), actor, desired.DeepCopyObject().(client.Object))
+	if client.IgnoreAlreadyExists(err) != nil {
 		return err
 	}
 	if err := c.Delete(kube.Rehearse(ctx), actor, live); err != nil || kube.Rehearsing(ctx) {
@@ -97,7 +101,8 @@ func awaitController(ctx context.Context, object client.Object, done wait.Condit
 	const interval, patience = 50 * time.Millisecond, 5 * time.Second
 	err := wait.PollUntilContextTimeout(ctx, interval, patience, true, done)
 	if wait.Interrupted(err) {
-		return apierrors.NewConflict(schema.GroupResource{}, object.GetName(), errors.New("the controller manager has yet to act on it"))
+		cause := errors.New("the controller manager has yet to act on it")
+		return apierrors.NewConflict(schema.GroupResource{}, object.GetName(), cause)
 	}
 	return err
 }

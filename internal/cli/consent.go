@@ -34,15 +34,18 @@ func (agreed consent) refuse(o *explain.Operator) error {
 	if o.Waiting() == nil {
 		return nil
 	}
+	given := map[string]bool{install.MayDrop: agreed.dataLoss, install.HandOverTo: agreed.handOver}
 	for _, request := range install.RequestsOf(o.Plan) {
-		if request.Annotation == install.MayDrop && !agreed.dataLoss || request.Annotation == install.HandOverTo && !agreed.handOver {
-			return exitf(exitNo, "InstallPlan %s waits for consent: %s\nThis gives it: %s", o.Plan.Name, o.Plan.Status.Message, o.ApproveCommand())
+		if !given[request.Annotation] {
+			return exitf(exitNo, "InstallPlan %s waits for consent: %s\nThis gives it: %s",
+				o.Plan.Name, o.Plan.Status.Message, o.ApproveCommand())
 		}
 	}
 	return nil
 }
 
-// giveConsent saves the values at risk, and then annotates each object that a plan asks about, with the user's own rights.
+// giveConsent saves the values at risk, and then annotates each object that a plan asks about, with the user's own
+// rights.
 func (c *command) giveConsent(waiting *v1alpha1.InstallPlan, saveTo string) error {
 	requests := install.RequestsOf(waiting)
 	// Trying first saves nothing for someone who may not consent, and gives no consent by halves.
@@ -68,8 +71,9 @@ func (c *command) annotate(request install.Request, options ...client.PatchOptio
 	object := kube.Empty(schema.FromAPIVersionAndKind(request.APIVersion, request.Kind))
 	object.SetNamespace(request.Namespace)
 	object.SetName(request.Name)
-	patch := map[string]any{"metadata": map[string]any{"annotations": map[string]string{request.Annotation: request.Value}}}
-	err := c.cluster.API.Patch(c.cluster.Ctx, object, client.RawPatch(types.MergePatchType, naming.JSON(patch)), options...)
+	annotations := map[string]string{request.Annotation: request.Value}
+	patch := naming.JSON(map[string]any{"metadata": map[string]any{"annotations": annotations}})
+	err := c.cluster.API.Patch(c.cluster.Ctx, object, client.RawPatch(types.MergePatchType, patch), options...)
 	return client.IgnoreNotFound(err)
 }
 
@@ -84,7 +88,9 @@ type savedValue struct {
 
 // saveValues overwrites no file, since an earlier one may hold values that exist nowhere else any more.
 func (c *command) saveValues(requests []install.Request, path string) error {
-	losses := slices.DeleteFunc(slices.Clone(requests), func(request install.Request) bool { return request.Annotation != install.MayDrop })
+	losses := slices.DeleteFunc(slices.Clone(requests), func(request install.Request) bool {
+		return request.Annotation != install.MayDrop
+	})
 	if len(losses) == 0 {
 		return nil
 	}
@@ -125,7 +131,9 @@ func (c *command) valuesAtRisk(request install.Request) (saved []savedValue, _ e
 					key := naming.HashJSON([]any{object.GetUID(), value})
 					if !seen.Has(key) {
 						seen.Insert(key)
-						saved = append(saved, savedValue{object.GetAPIVersion(), object.GetKind(), object.GetNamespace(), object.GetName(), value})
+						saved = append(saved, savedValue{
+							object.GetAPIVersion(), object.GetKind(), object.GetNamespace(), object.GetName(), value,
+						})
 					}
 				}
 			}

@@ -22,8 +22,8 @@ type Adoption struct {
 	WasMissing bool
 }
 
-// Adopt takes up an object that OLM may have made for the operator. It changes no content, and claims only what OLM made
-// from a bundle: anyone who can write a CSV and a catalog can say that their bundle ships an object.
+// Adopt takes up an object that OLM may have made for the operator. It changes no content, and claims only what OLM
+// made from a bundle: anyone who can write a CSV and a catalog can say that their bundle ships an object.
 func (w Writer) Adopt(ctx context.Context, shipment Shipment) (Adoption, error) {
 	live, err := w.read(ctx, w.cluster.Reference(shipment.Object))
 	if live == nil {
@@ -33,7 +33,8 @@ func (w Writer) Adopt(ctx context.Context, shipment Shipment) (Adoption, error) 
 	ownership := w.ownershipOf(live)
 	asShipped := KeepsEdits(live.GetKind()) || apply.HasContent(live, shipment.Object)
 	claimable := shipment.Tie == ByClaim && w.cameFromABundle(live, ownership)
-	adoption := Adoption{Repaired: asShipped && (ownership.Own || claimable || w.Holds(live) && len(ownership.Rivals) > 0)}
+	sharesIt := w.Holds(live) && len(ownership.Rivals) > 0
+	adoption := Adoption{Repaired: asShipped && (ownership.Own || claimable || sharesIt)}
 	if !claimable {
 		// An earlier release of Davit claimed whatever the bundle named.
 		return adoption, w.withdrawClaim(ctx, live)
@@ -58,7 +59,8 @@ func KeepsEdits(kind string) bool {
 	return holdsValues(kind) || kind == kube.CRDKind.Kind || kind == rbacv1.ServiceAccountKind
 }
 
-// cameFromABundle is false for a user's object, for one that was generated for another operator, and for a group's account.
+// cameFromABundle is false for a user's object, for one that was generated for another operator, and for a group's
+// account.
 func (w Writer) cameFromABundle(live *unstructured.Unstructured, ownership Ownership) bool {
 	if live.GetKind() == rbacv1.ServiceAccountKind && w.cluster.InstallsAs(client.ObjectKeyFromObject(live)) {
 		return false

@@ -6,6 +6,7 @@ import (
 
 	"github.com/operator-framework/api/pkg/operators/v1alpha1"
 	"k8s.io/apiextensions-apiserver/pkg/apihelpers"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"davit.dev/davit/internal/install/crdcheck"
 	"davit.dev/davit/internal/kube"
@@ -43,16 +44,18 @@ func (w Writer) lostAPI(live, next *crdcheck.CRD, exempt func(*kube.CSV) bool) *
 		}
 		for _, version := range versionsUsed(csv, live.Name) {
 			if apihelpers.HasServedCRDVersion(live, version) && !apihelpers.HasServedCRDVersion(next, version) {
-				return &APIInUse{CRD: live.Name, Version: version, User: kube.Key{Namespace: csv.Namespace, Name: csv.Name}}
+				return &APIInUse{CRD: live.Name, Version: version, User: client.ObjectKeyFromObject(csv)}
 			}
 		}
 	}
 	return nil
 }
 
-// upgradesAlong reports whether another install is about to upgrade to the same release. Each would else wait for the other.
+// upgradesAlong reports whether another install is about to upgrade to the same release. Each would else wait for the
+// other.
 func (w Writer) upgradesAlong(csv *kube.CSV) bool {
-	return w.hasPeer(csv) && slices.ContainsFunc(w.cluster.Plans.By(kube.ByCSV, csv.Namespace+"/"+w.CSV), func(theirs *v1alpha1.InstallPlan) bool {
+	plans := w.cluster.Plans.By(kube.ByCSV, csv.Namespace+"/"+w.CSV)
+	return w.hasPeer(csv) && slices.ContainsFunc(plans, func(theirs *v1alpha1.InstallPlan) bool {
 		reason := theirs.Status.GetCondition(v1alpha1.InstallPlanInstalled).Reason
 		waitsOnlyForThis := reason == APIInUseReason || reason == MigratingReason || reason == StoredValuesAtRisk
 		return theirs.Spec.Approved && !plan.Finished(theirs) && waitsOnlyForThis
@@ -68,7 +71,8 @@ func HasStarted(csv *kube.CSV) bool {
 
 // versionsUsed lists the versions of a CRD that a CSV owns or requires.
 func versionsUsed(csv *kube.CSV, crd string) (versions []string) {
-	for _, described := range slices.Concat(csv.Spec.CustomResourceDefinitions.Owned, csv.Spec.CustomResourceDefinitions.Required) {
+	crds := csv.Spec.CustomResourceDefinitions
+	for _, described := range slices.Concat(crds.Owned, crds.Required) {
 		if described.Name == crd {
 			versions = append(versions, described.Version)
 		}

@@ -45,10 +45,13 @@ func (c claims) has(claimant string) bool {
 }
 
 func (c claims) csvs() []string {
-	return slices.DeleteFunc(slices.Sorted(maps.Keys(c)), func(claimant string) bool { return claimant == predated || claimant == unrecorded })
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(c)), func(claimant string) bool {
+		return claimant == predated || claimant == unrecorded
+	})
 }
 
-// credit gives a claimant those subjects of a live binding that no CSV put there, so that they outlast every other claim.
+// credit gives a claimant those subjects of a live binding that no CSV put there, so that they outlast every other
+// claim.
 func (c claims) credit(claimant string, live *unstructured.Unstructured) {
 	var fromCSVs []any
 	for _, csv := range c.csvs() {

@@ -72,7 +72,9 @@ func (r Request) Subject() string { return r.Kind + " " + r.Name }
 func RequestsOf(plan metav1.Object) []Request {
 	var requests []Request
 	_ = json.Unmarshal([]byte(plan.GetAnnotations()[AwaitsConsent]), &requests) // Davit writes a damaged one anew.
-	return slices.DeleteFunc(requests, func(r Request) bool { return r.Annotation != HandOverTo && r.Annotation != MayDrop })
+	return slices.DeleteFunc(requests, func(r Request) bool {
+		return r.Annotation != HandOverTo && r.Annotation != MayDrop
+	})
 }
 
 // The reasons for which consent is needed.
@@ -91,7 +93,10 @@ type ConsentNeeded struct {
 func (e *ConsentNeeded) Error() string { return e.message }
 
 func handover(object metav1.Object, operator Operator) Request {
-	return Request{Namespace: object.GetNamespace(), Name: object.GetName(), Annotation: HandOverTo, Value: operator.ID()}
+	return Request{
+		Namespace: object.GetNamespace(), Name: object.GetName(),
+		Annotation: HandOverTo, Value: operator.ID(),
+	}
 }
 
 // notOwned names the object, what stands in the way, and the remedy.

@@ -34,7 +34,9 @@ const converterPatience = 20 * time.Second
 
 // Converts reports whether any of the CSVs, which may be nil, has a conversion webhook for a CRD.
 func Converts(csvs []*kube.CSV, crd string) bool {
-	return slices.ContainsFunc(csvs, func(csv *kube.CSV) bool { return csv != nil && slices.Contains(render.ConvertedCRDs(csv), crd) })
+	return slices.ContainsFunc(csvs, func(csv *kube.CSV) bool {
+		return csv != nil && slices.Contains(render.ConvertedCRDs(csv), crd)
+	})
 }
 
 // ConversionService returns the Service that converts a CRD's objects, or nil.
@@ -45,7 +47,8 @@ func ConversionService(crd *crdcheck.CRD) *extensionsv1.ServiceReference {
 	return nil
 }
 
-// ConversionIsOthers reports whether someone other than Davit or OLM, such as the operator itself, chose a CRD's converter.
+// ConversionIsOthers reports whether someone other than Davit or OLM, such as the operator itself, chose a CRD's
+// converter.
 func ConversionIsOthers(crd *crdcheck.CRD) bool {
 	return slices.ContainsFunc(crd.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
 		if apply.IsOwnManager(entry.Manager) || entry.FieldsV1 == nil {
@@ -71,6 +74,11 @@ func plannedConversion(release *kube.CSV, crd *crdcheck.CRD) *extensionsv1.Custo
 		}
 	}
 	return nil
+}
+
+// AwaitsCA reports whether a CRD's conversion is as a plan left it, so that no CSV has begun to serve it.
+func AwaitsCA(crd *crdcheck.CRD) bool {
+	return ConversionService(crd) != nil && len(crd.Spec.Conversion.Webhook.ClientConfig.CABundle) == 0
 }
 
 func setConversion(crd *unstructured.Unstructured, conversion *extensionsv1.CustomResourceConversion) error {
@@ -137,11 +145,12 @@ func (w Writer) isConvertedElsewhere(ctx context.Context, crd *crdcheck.CRD) (bo
 	return !w.ownershipOf(live).Own, nil
 }
 
-// StopConversion switches a CRD's webhook off, if leaving accepts the CRD, because the operator's converter is about to go.
+// StopConversion switches a CRD's webhook off, if leaving accepts the CRD, because the operator's converter is about to
+// go.
 //
-// No stored value may depend on the converter afterwards. So the objects are migrated first, with a *Migrating error meanwhile,
-// and the versions through which a write would drop fields are no longer served. If that cannot be done, the webhook stays,
-// and the requests that need it fail until the operator is back.
+// No stored value may depend on the converter afterwards. So the objects are migrated first, with a *Migrating error
+// meanwhile, and the versions through which a write would drop fields are no longer served. If that cannot be done, the
+// webhook stays, and the requests that need it fail until the operator is back.
 func (w Writer) StopConversion(ctx context.Context, name string, leaving func(*crdcheck.CRD) bool) error {
 	defer lockCRD(name)()
 	live, err := readCRD(ctx, w.cluster, name)
@@ -188,7 +197,8 @@ func lastingObstacle(err error) string {
 	return ""
 }
 
-// withoutConversion keeps serving the versions that the operator's next release uses, if its plan has asked about those.
+// withoutConversion keeps serving the versions that the operator's next release uses, if its plan has asked about
+// those.
 func (w Writer) withoutConversion(live *crdcheck.CRD) *crdcheck.CRD {
 	var used []string
 	for _, csv := range kube.WithoutCopies(w.cluster.CSVs.By(kube.ByCRD, live.Name)) {
@@ -210,12 +220,14 @@ func (w Writer) withoutConversion(live *crdcheck.CRD) *crdcheck.CRD {
 }
 
 func (w Writer) keepConversion(ctx context.Context, crd *crdcheck.CRD, cause, blocked string) error {
-	message := fmt.Sprintf("conversion stays on without its converter, %s, since %s. That blocks %s", w.claimant(), cause, blocked)
+	message := fmt.Sprintf("conversion stays on without its converter, %s, since %s. That blocks %s",
+		w.claimant(), cause, blocked)
 	if crd.Annotations[ConversionKept] != "" {
 		return nil
 	}
 	w.cluster.Event(crd, corev1.EventTypeWarning, "ConversionKept", message+"; install the operator again")
-	patch := map[string]any{"metadata": map[string]any{"annotations": map[string]any{ConversionKept: message, migrationKey: nil}}}
+	annotations := map[string]any{ConversionKept: message, migrationKey: nil}
+	patch := map[string]any{"metadata": map[string]any{"annotations": annotations}}
 	_, err := w.cluster.Patch(ctx, kube.Davit, crd, types.MergePatchType, naming.JSON(patch))
 	return client.IgnoreNotFound(err)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	extensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"davit.dev/davit/internal/install/crdcheck"
 	"davit.dev/davit/internal/kube"
@@ -12,7 +11,8 @@ import (
 
 // conversionPlan is what becomes of a CRD's conversion in an upgrade.
 type conversionPlan struct {
-	// wanted is what the upgrade writes. It never switches a webhook off: the CSV's controller does, when its server goes.
+	// wanted is what the upgrade writes. It never switches a webhook off: the CSV's controller does, when its server
+	// goes.
 	wanted *extensionsv1.CustomResourceConversion
 	// ends says that the release which is being replaced converts the CRD, and that the new one does not.
 	ends bool
@@ -37,14 +37,16 @@ func (w Writer) planConversion(live, next *crdcheck.CRD, release *kube.CSV) conv
 	convertsNow := crdcheck.HasWebhook(live)
 	if convertsNow {
 		p.ends = !isWebhook(p.wanted) && w.webhookEnds(live, release)
-		// Only a webhook that the CRD's own file names takes the place of the live one. A CSV re-points its own once it is ready.
+		// Only a webhook that the CRD's own file names takes the place of the live one. A CSV re-points its own once it
+		// is ready.
 		if !isWebhook(p.wanted) || Converts([]*kube.CSV{release}, live.Name) || ConversionIsOthers(live) {
 			p.wanted = live.Spec.Conversion
 		}
 	}
 	storage := crdcheck.StorageVersion(next).Name
 	present := crdcheck.VersionOf(live, storage)
-	liveConverterKnowsIt := convertsNow && present != nil && present.Served && live.Annotations[awaitsConverter] != storage
+	isServed := present != nil && present.Served
+	liveConverterKnowsIt := convertsNow && isServed && live.Annotations[awaitsConverter] != storage
 	switch {
 	case storage == crdcheck.StorageVersion(live).Name, liveConverterKnowsIt:
 		p.carries = convertsNow
@@ -70,7 +72,7 @@ func converterOf(c *kube.Cluster, crd *crdcheck.CRD) crdcheck.Converter {
 	if ConversionService(crd) == nil {
 		return nil
 	}
-	return func(ctx context.Context, objects []unstructured.Unstructured, version string) ([]unstructured.Unstructured, error) {
+	return func(ctx context.Context, objects crdcheck.Objects, version string) (crdcheck.Objects, error) {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
 		return c.Convert(ctx, crd.Spec.Conversion.Webhook, objects, crd.Spec.Group+"/"+version)

@@ -47,14 +47,16 @@ type CRDChange struct {
 // CRDResult says how far a change has got.
 type CRDResult struct {
 	Created bool
-	// AwaitsRelease says that the change is to be asked for again once the release Runs, since the rest needs its converter.
+	// AwaitsRelease says that the change is to be asked for again once the release Runs, since the rest needs its
+	// converter.
 	AwaitsRelease bool
 }
 
 // ChangeCRD takes a CRD as far towards a release's form as is safe now. This is rule 3.
 //
-// Its error is a *ConsentNeeded if stored values are at risk, an *APIInUse if another operator would lose its API, and a
-// *Migrating while the objects are being rewritten. A dry run answers all of that for the whole change, and writes nothing.
+// Its error is a *ConsentNeeded if stored values are at risk, an *APIInUse if another operator would lose its API, and
+// a *Migrating while the objects are being rewritten. A dry run answers all of that for the whole change, and writes
+// nothing.
 func (w Writer) ChangeCRD(ctx context.Context, change CRDChange) (result CRDResult, err error) {
 	name := change.Object.GetName()
 	if isOLMs(name) {
@@ -79,7 +81,8 @@ func (w Writer) ChangeCRD(ctx context.Context, change CRDChange) (result CRDResu
 	actor := w.actorForCRD(live.CRD, ownership)
 	if actor != kube.Davit {
 		// An account that may not change the CRD is told nothing of its objects.
-		if _, err := w.cluster.Patch(kube.Rehearse(ctx), actor, live.untyped, types.MergePatchType, []byte("{}")); err != nil {
+		_, err := w.cluster.Patch(kube.Rehearse(ctx), actor, live.untyped, types.MergePatchType, []byte("{}"))
+		if err != nil {
 			return result, err
 		}
 	}
@@ -103,7 +106,8 @@ func (w Writer) ChangeCRD(ctx context.Context, change CRDChange) (result CRDResu
 	case crdcheck.OnlyAdds(live.CRD, next):
 		return result, w.addToCRD(ctx, actor, live, change, true)
 	}
-	return result, notOwned(live.untyped, w.Operator, ownership, "the bundle's would change spec.versions other than by adding to it")
+	const obstacle = "the bundle's would change spec.versions other than by adding to it"
+	return result, notOwned(live.untyped, w.Operator, ownership, obstacle)
 }
 
 // IsUnfinished reports whether a CRD is in the middle of a change.

@@ -57,17 +57,19 @@ func (w Writer) addToCRD(ctx context.Context, actor kube.Actor, live *liveCRD, c
 		if isUsers {
 			claims{predated: nil}.writeTo(edited)
 		} else {
-			edited.SetLabels(naming.Merge(edited.GetLabels(), naming.ComponentLabels(change.Object), map[string]string{madeIn: homeOf(live)}))
+			home := map[string]string{madeIn: homeOf(live)}
+			edited.SetLabels(naming.Merge(edited.GetLabels(), naming.ComponentLabels(change.Object), home))
 		}
 		if withVersions {
-			edited.Object["spec"].(map[string]any)["versions"] = change.Object.Object["spec"].(map[string]any)["versions"]
+			shipped := change.Object.Object["spec"].(map[string]any)
+			edited.Object["spec"].(map[string]any)["versions"] = shipped["versions"]
 		}
 	})
 	return err
 }
 
-// marks are the CRD's installed-alongside annotations: the CSV's own, and those of every CSV that exists or is about to.
-// A plan writes its CRDs before its CSV.
+// marks are the CRD's installed-alongside annotations: the CSV's own, and those of every CSV that exists or is about
+// to. A plan writes its CRDs before its CSV.
 func (w Writer) marks(live *liveCRD) map[string]string {
 	marks := naming.Alongside(w.Namespace, w.CSV)
 	for key, csv := range naming.InstalledAlongside(live) {

@@ -60,7 +60,8 @@ func hashesOf(object *unstructured.Unstructured) map[string]string {
 // Earlier returns an object as the installed release shipped it, or nil if that is unknown.
 type Earlier func() (*unstructured.Unstructured, error)
 
-// editsOf returns the values that someone has changed or added. Where nothing says what was shipped, that is all of them.
+// editsOf returns the values that someone has changed or added. Where nothing says what was shipped, that is all of
+// them.
 func editsOf(live *unstructured.Unstructured, earlier Earlier) (map[entry]any, error) {
 	var shipped map[string]string
 	if json.Unmarshal([]byte(live.GetAnnotations()[shippedKey]), &shipped) != nil {
@@ -82,7 +83,8 @@ func editsOf(live *unstructured.Unstructured, earlier Earlier) (map[entry]any, e
 	return edits, nil
 }
 
-// keepEdits is for a ConfigMap or Secret of a bundle: a value that someone has changed stays, even if the bundle drops its key.
+// keepEdits is for a ConfigMap or Secret of a bundle: a value that someone has changed stays, even if the bundle drops
+// its key.
 func keepEdits(desired, live *unstructured.Unstructured, earlier Earlier) error {
 	annotate(desired, shippedKey, string(naming.JSON(hashesOf(desired))))
 	if err := setValues(desired, valuesOf(desired)); err != nil || live == nil {

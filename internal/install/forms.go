@@ -26,8 +26,8 @@ func (u *upgrade) awaitingConverter() form {
 	return form{versions, u.conversion.wanted, map[string]string{awaitsConverter: u.storage()}}
 }
 
-// migrating is the second form: the new storage version, with the old versions still whole.
-// Those that are going refuse writes. A value written through one might be dropped, and would name it in the managed fields.
+// migrating is the second form: the new storage version, with the old versions still whole. Those that are going refuse
+// writes. A value written through one might be dropped, and would name it in the managed fields.
 func (u *upgrade) migrating() form {
 	versions := u.withOldVersions(u.storage())
 	for i := range versions {
@@ -42,8 +42,8 @@ func (u *upgrade) migrating() form {
 // final is the third form: the CRD as the release ships it.
 func (u *upgrade) final() form { return form{conversion: u.conversion.wanted} }
 
-// withOldVersions lists the next CRD's versions, with this storage version. Each other version that may hold objects has its
-// live definition, and so has each that is going.
+// withOldVersions lists the next CRD's versions, with this storage version. Each other version that may hold objects
+// has its live definition, and so has each that is going.
 func (u *upgrade) withOldVersions(storage string) []crdcheck.Version {
 	next := u.next.DeepCopy()
 	for _, old := range u.live.DeepCopy().Spec.Versions {

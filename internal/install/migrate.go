@@ -21,12 +21,13 @@ import (
 	"davit.dev/davit/internal/naming"
 )
 
-// migrationKey annotates a CRD with how far the rewriting of its objects has got, so that another replica can go on from there.
+// migrationKey annotates a CRD with how far the rewriting of its objects has got, so that another replica can go on
+// from there.
 const migrationKey = "davit.dev/migration"
 
 const (
-	// migrationDelay lets every API server learn of the storage version. One that had not would store objects as before.
-	// Kubernetes gives a new CRD the same time to reach them all.
+	// migrationDelay lets every API server learn of the storage version. One that had not would store objects as
+	// before. Kubernetes gives a new CRD the same time to reach them all.
 	migrationDelay = 5 * time.Second
 	// requestTimeout bounds a request that waits for a converter.
 	requestTimeout = 10 * time.Second
@@ -43,7 +44,8 @@ type migration struct {
 	For string `json:"for"`
 	// From is the storage version before an upgrade moved it.
 	From string `json:"from,omitempty"`
-	// Generation is that of the CRD. Under any other, the objects that are done may have been stored as another version.
+	// Generation is that of the CRD. Under any other, the objects that are done may have been stored as another
+	// version.
 	Generation int64 `json:"generation,omitempty"`
 	// Began is when the first object may be rewritten, and Advanced when the last page was.
 	Began    time.Time `json:"began,omitzero"`
@@ -100,7 +102,8 @@ func (r rewriter) checkOnce(ctx context.Context, state *migration) error {
 	if state.From != "" || state.Done > 0 {
 		return nil
 	}
-	check := crdcheck.Change{Live: r.crd, Next: r.crd, Converted: true, Migrates: true, Convert: converterOf(r.cluster, r.crd)}
+	convert := converterOf(r.cluster, r.crd)
+	check := crdcheck.Change{Live: r.crd, Next: r.crd, Converted: true, Migrates: true, Convert: convert}
 	findings, err := check.Check(ctx, r.cluster.Reader)
 	if err != nil {
 		return err
@@ -120,7 +123,8 @@ func migrate(ctx context.Context, r rewriter, key string) error {
 	var obstacle error
 	switch {
 	case state.Generation != crd.Generation:
-		state = migration{For: key, From: state.From, Generation: crd.Generation, Began: time.Now().Add(migrationDelay), Advanced: time.Now()}
+		state = migration{For: key, From: state.From, Generation: crd.Generation}
+		state.Began, state.Advanced = time.Now().Add(migrationDelay), time.Now()
 		_, obstacle = state.list(ctx, c, crd, 1)
 	case time.Now().After(state.Began):
 		obstacle = r.checkOnce(ctx, &state)

@@ -87,7 +87,9 @@ func OwnershipOf(object metav1.Object, operator Operator, find FindCSVs) Ownersh
 
 // holdersOf lists the CSVs that an object is marked with, in any of the ways that Davit and OLM mark one.
 func holdersOf(object metav1.Object) []naming.Owner {
-	holders := slices.DeleteFunc(naming.OwnersOf(object), func(owner naming.Owner) bool { return owner.Kind != naming.CSVKind })
+	holders := slices.DeleteFunc(naming.OwnersOf(object), func(owner naming.Owner) bool {
+		return owner.Kind != naming.CSVKind
+	})
 	for _, csv := range naming.InstalledAlongside(object) {
 		holders = append(holders, naming.NewOwner(naming.CSVKind, csv.Namespace, csv.Name))
 	}
@@ -112,13 +114,19 @@ func isGarbage(object metav1.Object) bool {
 	// People label objects ahead of their CSV, so labels count only on what Davit wrote.
 	labelled := naming.OwnerOf(object).Kind == naming.CSVKind && object.GetAnnotations()[apply.Stamp] != ""
 	ofCSV := labelled || slices.ContainsFunc(object.GetOwnerReferences(), isCSV)
-	ofOthers := slices.ContainsFunc(object.GetOwnerReferences(), func(ref metav1.OwnerReference) bool { return !isCSV(ref) })
-	return ofCSV && !ofOthers && len(naming.InstalledAlongside(object)) == 0 && object.GetLabels()[naming.CopiedFrom] == ""
+	ofOthers := slices.ContainsFunc(object.GetOwnerReferences(), func(ref metav1.OwnerReference) bool {
+		return !isCSV(ref)
+	})
+	// A CRD outlives its CSVs, and a role that was extended to a target goes with a copy.
+	outlivesIt := len(naming.InstalledAlongside(object)) > 0 || object.GetLabels()[naming.CopiedFrom] != ""
+	return ofCSV && !ofOthers && !outlivesIt
 }
 
-// isUnmarkedOfOLM reports whether an object bears all that OLM puts on some of a bundle's objects, which names no operator.
+// isUnmarkedOfOLM reports whether an object bears all that OLM puts on some of a bundle's objects, which names no
+// operator.
 func isUnmarkedOfOLM(object metav1.Object) bool {
-	return object.GetLabels()[naming.Managed] != "" && naming.OwnerOf(object).Kind == "" && len(object.GetOwnerReferences()) == 0
+	hasOwner := naming.OwnerOf(object).Kind != "" || len(object.GetOwnerReferences()) > 0
+	return object.GetLabels()[naming.Managed] != "" && !hasOwner
 }
 
 func isCSV(ref metav1.OwnerReference) bool { return ref.Kind == naming.CSVKind }
@@ -130,12 +138,15 @@ func packageOf(csv *kube.CSV) string {
 
 // includes reports whether a CSV is a version of this very install, or changes together with it.
 func (o Operator) includes(csv *kube.CSV) bool {
-	return csv.Namespace == o.Namespace && (csv.Name == o.CSV || slices.Contains(o.Relatives, csv.Name) || o.isPackageOf(csv))
+	isRelated := csv.Name == o.CSV || slices.Contains(o.Relatives, csv.Name)
+	return csv.Namespace == o.Namespace && (isRelated || o.isPackageOf(csv))
 }
 
 // hasPeer reports whether a CSV belongs to an install of the same package in another namespace.
 func (o Operator) hasPeer(csv *kube.CSV) bool {
-	return csv.Namespace != o.Namespace && (o.isPackageOf(csv) || csv.Name == o.CSV && (o.Package == "" || packageOf(csv) == ""))
+	// Where either names no package, only the name of the CSV tells.
+	isNamesake := csv.Name == o.CSV && (o.Package == "" || packageOf(csv) == "")
+	return csv.Namespace != o.Namespace && (isNamesake || o.isPackageOf(csv))
 }
 
 func (o Operator) isPackageOf(csv *kube.CSV) bool {
@@ -150,8 +161,8 @@ func (o Operator) once(holder naming.Owner) bool {
 	return holder.Name == naming.LabelValue(o.CSV) || stem == versionSuffix.ReplaceAllString(o.CSV, "")
 }
 
-// labels reports whether an object has the label of the package's Operator, as one that was restored from a backup does.
-// A cluster-scoped object may have that of any install of the package.
+// labels reports whether an object has the label of the package's Operator, as one that was restored from a backup
+// does. A cluster-scoped object may have that of any install of the package.
 func (o Operator) labels(object metav1.Object) bool {
 	if o.Package == "" {
 		return false
@@ -166,11 +177,14 @@ func (o Operator) labels(object metav1.Object) bool {
 	return false
 }
 
-// WithoutMarks returns a bundle's labels or annotations less those by which Davit tells whose an object is, and what was consented to.
+// WithoutMarks returns a bundle's labels or annotations less those by which Davit tells whose an object is, and what
+// was consented to.
 func WithoutMarks(metadata map[string]string) map[string]string {
 	metadata = maps.Clone(metadata)
 	maps.DeleteFunc(metadata, func(key, _ string) bool {
-		return strings.HasPrefix(key, "davit.dev/") || strings.HasPrefix(key, naming.AlongsidePrefix) || strings.HasPrefix(key, naming.ComponentPrefix)
+		return strings.HasPrefix(key, "davit.dev/") ||
+			strings.HasPrefix(key, naming.AlongsidePrefix) ||
+			strings.HasPrefix(key, naming.ComponentPrefix)
 	})
 	return metadata
 }

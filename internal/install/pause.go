@@ -13,15 +13,19 @@ import (
 )
 
 // A value that is written after Davit has looked at the objects, and before the CRD changes, would be dropped unasked.
-// So the CRD gets a CEL rule that refuses every write meanwhile. The write that changes the schema also removes that rule,
-// so no API server ever has the old schema without it.
+// So the CRD gets a CEL rule that refuses every write meanwhile. The write that changes the schema also removes that
+// rule, so no API server ever has the old schema without it.
 
 // writesPaused annotates a CRD that has the rule.
 const writesPaused = "davit.dev/writes-paused"
 
-var refuseAll = extensionsv1.ValidationRule{Rule: "false", Message: "Davit is changing this API; try again in a few seconds"}
+var refuseAll = extensionsv1.ValidationRule{
+	Rule:    "false",
+	Message: "Davit is changing this API; try again in a few seconds",
+}
 
-// pauseDelay lets every API server learn of the rule, and finish the writes that it had begun. None of them says when it has.
+// pauseDelay lets every API server learn of the rule, and finish the writes that it had begun. None of them says when
+// it has.
 const pauseDelay = 2 * time.Second
 
 // WritesArePaused reports whether a CRD refuses writes for a change's sake.

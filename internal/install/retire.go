@@ -51,7 +51,8 @@ func (w Writer) Retire(ctx context.Context) error {
 	return w.cluster.Delete(ctx, kube.Davit, stored)
 }
 
-// retireUnrecorded is for a CSV that OLM installed, and whose bundle could not be had. Any of its values may be an edit.
+// retireUnrecorded is for a CSV that OLM installed, and whose bundle could not be had. Any of its values may be an
+// edit.
 func (w Writer) retireUnrecorded(ctx context.Context) error {
 	csv := w.cluster.Original(w.Namespace, w.CSV)
 	if csv == nil || !InstalledByOLM(w.cluster, csv) {
@@ -70,7 +71,8 @@ func ValuesOwnedBy(c *kube.Cluster, csv *kube.CSV) (references []*kube.Metadata)
 	for kind, store := range map[string]*kube.Store[*kube.Metadata]{"ConfigMap": c.ConfigMaps, "Secret": c.Secrets} {
 		for _, owned := range store.OwnedBy(naming.CSVOwner(csv)) {
 			if naming.OwnerOf(owned).Kind == "" {
-				references = append(references, &kube.Metadata{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: kind}, ObjectMeta: owned.ObjectMeta})
+				typeMeta := metav1.TypeMeta{APIVersion: "v1", Kind: kind}
+				references = append(references, &kube.Metadata{TypeMeta: typeMeta, ObjectMeta: owned.ObjectMeta})
 			}
 		}
 	}
@@ -93,7 +95,8 @@ func (w Writer) read(ctx context.Context, reference *kube.Metadata) (*unstructur
 // One that holds a user's edits stays too. Any other goes, but not the things that it owns.
 func (w Writer) dismiss(ctx context.Context, reference *kube.Metadata, release record.Release) error {
 	csv := w.cluster.Original(w.Namespace, w.CSV)
-	if csv == nil || reference.Namespace == "" || !slices.Contains(likelyOwners, reference.Kind) || !w.goesOn() && !w.returns(csv) {
+	stays := csv != nil && (w.goesOn() || w.returns(csv))
+	if !stays || reference.Namespace == "" || !slices.Contains(likelyOwners, reference.Kind) {
 		return nil
 	}
 	seen, err := w.cluster.Seen(ctx, reference)
@@ -130,7 +133,8 @@ func (w Writer) returns(csv *kube.CSV) bool {
 func (w Writer) leaveBehind(ctx context.Context, live *unstructured.Unstructured) error {
 	_, err := kube.Change(ctx, w.cluster, w.ActorFor(RemoveOwn), live, func(edited *unstructured.Unstructured) {
 		edited.SetOwnerReferences(slices.DeleteFunc(live.GetOwnerReferences(), isCSV))
-		edited.SetLabels(naming.Merge(live.GetLabels(), naming.PackageLabels(w.Package, w.Namespace), map[string]string{LeftBehind: "true"}))
+		labels := naming.Merge(naming.PackageLabels(w.Package, w.Namespace), map[string]string{LeftBehind: "true"})
+		edited.SetLabels(naming.Merge(live.GetLabels(), labels))
 	})
 	return err
 }

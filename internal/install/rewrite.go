@@ -29,7 +29,7 @@ func (r rewriter) rewrite(ctx context.Context, object *kube.Metadata) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	version := crdcheck.ReadableVersion(r.crd)
-	resource := schema.GroupVersionResource{Group: r.crd.Spec.Group, Version: version.Name, Resource: r.crd.Spec.Names.Plural}
+	resource := crdcheck.ListKind(r.crd, version.Name).GroupVersion().WithResource(r.crd.Spec.Names.Plural)
 	moved, err := r.moveManagers(ctx, resource, object)
 	if !moved && (err == nil || isRefusal(err)) {
 		// The whole object is stored either way, and admission webhooks seldom have a say in a status.
@@ -41,7 +41,8 @@ func (r rewriter) rewrite(ctx context.Context, object *kube.Metadata) error {
 		return nil
 	case isRefusal(err):
 		// A refusal may quote the object, which may be another tenant's.
-		return fmt.Errorf("%s, which its schema or an admission webhook does not let anyone write; correct or delete it", name)
+		return fmt.Errorf("%s, which its schema or an admission webhook does not let anyone write; "+
+			"correct or delete it", name)
 	}
 	return fmt.Errorf("%s: %w", name, err)
 }

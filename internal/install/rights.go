@@ -49,7 +49,8 @@ const (
 	RemoveOwn
 	// RemoveOther is removing anything else.
 	RemoveOther
-	// Publish is writing the roles that Davit itself defines: for an operator's condition, and for the users of its APIs.
+	// Publish is writing the roles that Davit itself defines: for an operator's condition, and for the users of its
+	// APIs.
 	Publish
 )
 
@@ -84,5 +85,7 @@ var olmResources = []string{
 
 // isOLMs reports whether a CRD is one of those by which Davit is told what to do.
 func isOLMs(crd string) bool {
-	return slices.ContainsFunc(olmResources, func(resource string) bool { return crd == resource+"."+v1alpha1.GroupName })
+	return slices.ContainsFunc(olmResources, func(resource string) bool {
+		return crd == resource+"."+v1alpha1.GroupName
+	})
 }

@@ -19,12 +19,14 @@ import (
 	"davit.dev/davit/internal/naming"
 )
 
-// addTo lets a bundle use an object that is not its operator's, provided that nothing in it has to be changed or removed.
+// addTo lets a bundle use an object that is not its operator's, provided that nothing in it has to be changed or
+// removed.
 func (w Writer) addTo(ctx context.Context, live *unstructured.Unstructured, shipment Shipment) (apply.Result, error) {
 	desired, ownership := shipment.Object, w.ownershipOf(live)
 	ofAnotherPackage := len(ownership.Rivals) > 0 && !Predates(live)
 	if fields := disagreements(desired, live, ofAnotherPackage); len(fields) > 0 {
-		return apply.Result{}, notOwned(live, w.Operator, ownership, "the bundle's differs in "+strings.Join(fields, ", "))
+		obstacle := "the bundle's differs in " + strings.Join(fields, ", ")
+		return apply.Result{}, notOwned(live, w.Operator, ownership, obstacle)
 	}
 	var failure error
 	written, err := kube.Change(ctx, w.cluster, w.ActorFor(Install), live, func(edited *unstructured.Unstructured) {
@@ -42,7 +44,8 @@ func (w Writer) addTo(ctx context.Context, live *unstructured.Unstructured, ship
 			w.addSubjects(edited, desired)
 		}
 	})
-	return apply.Result{Changed: written.GetResourceVersion() != live.GetResourceVersion(), Object: written}, cmp.Or(failure, err)
+	changed := written.GetResourceVersion() != live.GetResourceVersion()
+	return apply.Result{Changed: changed, Object: written}, cmp.Or(failure, err)
 }
 
 // holdToo makes an object of another package's stay until both operators have gone.
@@ -80,14 +83,8 @@ func disagreements(desired, live *unstructured.Unstructured, ofAnotherPackage bo
 		return disagreeingValues(desired, live)
 	case isBinding(live):
 		return apply.Differences(live, only(desired, "roleRef"))
-	case strings.HasSuffix(kind, "Role") && live.Object["aggregationRule"] == nil && desired.Object["aggregationRule"] == nil:
-		// More rules would give the role's present subjects more rights, and fewer would give the operator more than it asks for.
-		if !sameRules(desired, live) {
-			return []string{"rules"}
-		}
-		return nil
-	case strings.HasSuffix(kind, "Role") && !kube.Same(live.Object["aggregationRule"], desired.Object["aggregationRule"]):
-		return []string{"aggregationRule"}
+	case strings.HasSuffix(kind, "Role"):
+		return disagreeingRights(desired, live)
 	}
 	fields := apply.Differences(live, withoutUnsetPorts(desired))
 	// A selector with more labels selects other pods.
@@ -97,6 +94,19 @@ func disagreements(desired, live *unstructured.Unstructured, ofAnotherPackage bo
 		fields = append(fields, "spec.selector")
 	}
 	return fields
+}
+
+// disagreeingRights lets no role fit by adding. More rules would give its present subjects more rights,
+// and fewer would give the operator more than it asks for.
+func disagreeingRights(desired, live *unstructured.Unstructured) []string {
+	const aggregation = "aggregationRule"
+	switch {
+	case !kube.Same(live.Object[aggregation], desired.Object[aggregation]):
+		return []string{aggregation}
+	case live.Object[aggregation] == nil && !sameRules(desired, live):
+		return []string{"rules"}
+	}
+	return nil
 }
 
 // withoutUnsetPorts drops the target port 0 that a generated Service has, since the API server takes that for none.

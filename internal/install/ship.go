@@ -42,13 +42,15 @@ var (
 	errNotOwn = errors.New("the object is not the operator's")
 )
 
-// Ship writes an object of a bundle. It changes the operator's own, adds to any other that fits, and else asks for a handover.
+// Ship writes an object of a bundle. It changes the operator's own, adds to any other that fits, and else asks for a
+// handover.
 func (w Writer) Ship(ctx context.Context, shipment Shipment) (apply.Result, error) {
 	var other *unstructured.Unstructured
-	result, err := apply.Ensure(ctx, w.cluster, w.ActorFor(Install), shipment.Object, func(desired, live *unstructured.Unstructured) error {
+	fit := func(desired, live *unstructured.Unstructured) error {
 		other = live
 		return w.fit(desired, live, shipment)
-	})
+	}
+	result, err := apply.Ensure(ctx, w.cluster, w.ActorFor(Install), shipment.Object, fit)
 	if errors.Is(err, errNotOwn) {
 		return w.addTo(ctx, other, shipment)
 	}
@@ -58,13 +60,14 @@ func (w Writer) Ship(ctx context.Context, shipment Shipment) (apply.Result, erro
 // Restore is Ship for a repair, which asks for nothing and undoes no other install's work.
 func (w Writer) Restore(ctx context.Context, shipment Shipment) (apply.Result, error) {
 	var other *unstructured.Unstructured
-	result, err := apply.Restore(ctx, w.cluster, w.ActorFor(Install), shipment.Object, func(desired, live *unstructured.Unstructured) error {
+	fit := func(desired, live *unstructured.Unstructured) error {
 		other = live
 		if live != nil && w.Holds(live) && w.ownershipOf(live).Held {
 			return ErrShared
 		}
 		return w.fit(desired, live, shipment)
-	})
+	}
+	result, err := apply.Restore(ctx, w.cluster, w.ActorFor(Install), shipment.Object, fit)
 	// Another package's repair may have been the first to bring back what both ship.
 	if errors.Is(err, errNotOwn) && len(w.ownershipOf(other).Rivals) > 0 {
 		result, err = w.addTo(ctx, other, shipment)
@@ -93,7 +96,8 @@ func (w Writer) fit(desired, live *unstructured.Unstructured, shipment Shipment)
 			return errNotOwn
 		}
 		// Another role would be given to the other install's subjects too, and take theirs away.
-		if isBinding(live) && !ownership.HandedOver && w.hasOtherVersions(ownership) && len(disagreements(desired, live, true)) > 0 {
+		isShared := !ownership.HandedOver && w.hasOtherVersions(ownership)
+		if isBinding(live) && isShared && len(disagreements(desired, live, true)) > 0 {
 			return notOwned(live, w.Operator, ownership, "the bundle's differs in roleRef")
 		}
 	}

@@ -41,7 +41,8 @@ func (u *upgrade) storage() string { return crdcheck.StorageVersion(u.next).Name
 // key identifies the change in the record of its migration.
 func (u *upgrade) key() string { return naming.HashJSON(u.next.Spec.Versions) }
 
-// isUnderWay reports whether the CRD has this change's second form. What consent allowed to be dropped is being dropped since.
+// isUnderWay reports whether the CRD has this change's second form. What consent allowed to be dropped is being dropped
+// since.
 func (u *upgrade) isUnderWay() bool {
 	return migrationOf(u.live).For == u.key() && crdcheck.StorageVersion(u.live.CRD).Name == u.storage()
 }
@@ -180,7 +181,9 @@ func (u *upgrade) prepareForConverter(ctx context.Context) error {
 	}
 	// The converter that runs now is the last that is sure to know the versions before the present storage version.
 	storage := crdcheck.StorageVersion(u.live.CRD).Name
-	olderAreStranded := slices.ContainsFunc(u.check().Stranded(), func(version string) bool { return version != storage })
+	olderAreStranded := slices.ContainsFunc(u.check().Stranded(), func(version string) bool {
+		return version != storage
+	})
 	answers := crdcheck.HasWebhook(u.live.CRD) && !prepared && !u.conversion.isDown
 	if answers && (olderAreStranded || u.conversion.ends) {
 		if err := migrateInPlace(ctx, u.cluster, u.live.CRD, awaitsConverter); err != nil {

@@ -63,10 +63,12 @@ func (w Writer) ownershipOf(object metav1.Object) Ownership {
 
 // Ensure writes objects that Davit derives from a CSV, in order. It refuses to touch a namesake that is someone else's.
 func (w Writer) Ensure(ctx context.Context, purpose Purpose, objects []client.Object, adjust ...apply.Adjust) error {
-	// OLM names no owner on some of these, and a backup is restored without owner references. An extended role has owner labels.
+	// OLM names no owner on some of these, and a backup is restored without owner references. An extended role has
+	// owner labels.
 	w.FromOLM = purpose != ExtendRights
+	adjust = append([]apply.Adjust{w.mayOverwrite}, adjust...)
 	for _, object := range objects {
-		_, err := apply.Ensure(ctx, w.cluster, w.ActorFor(purpose), object, append([]apply.Adjust{w.mayOverwrite}, adjust...)...)
+		_, err := apply.Ensure(ctx, w.cluster, w.ActorFor(purpose), object, adjust...)
 		if err != nil {
 			return plainly(err)
 		}
@@ -113,7 +115,8 @@ func (w Writer) mayOverwrite(desired, live *unstructured.Unstructured) error {
 	}
 	// A Secret is never replaced, so a handover would not help.
 	if live.GetKind() == "Secret" && live.Object["type"] != desired.Object["type"] {
-		return fmt.Errorf("a Secret of another type has the name %s, which %s needs for its certificate; remove it", live.GetName(), w.CSV)
+		return fmt.Errorf("a Secret of another type has the name %s, which %s needs for its certificate; remove it",
+			live.GetName(), w.CSV)
 	}
 	ownership := w.ownershipOf(live)
 	if ownership.HandedOver || ownership.Own && len(ownership.Peers) == 0 {
@@ -126,7 +129,8 @@ func (w Writer) mayOverwrite(desired, live *unstructured.Unstructured) error {
 	return notOwned(live, w.Operator, ownership, obstacle)
 }
 
-// haveAnOwnerInCommon recognises a derived object whose owner is no CSV, but a copied one, a CRD or an OperatorCondition.
+// haveAnOwnerInCommon recognises a derived object whose owner is no CSV, but a copied one, a CRD or an
+// OperatorCondition.
 func haveAnOwnerInCommon(desired, live metav1.Object) bool {
 	for _, wanted := range desired.GetOwnerReferences() {
 		same := func(ref metav1.OwnerReference) bool {

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,9 +17,9 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// Convert asks the Service behind a conversion webhook what it would make of some objects.
-// The request goes through the API server's proxy, so it takes the way that the API server's own do, and carries no credential.
-// The error holds no text of the converter's, which could quote another tenant's object.
+// Convert asks the Service behind a conversion webhook what it would make of some objects. The request goes through the
+// API server's proxy, so it takes the way that the API server's own do, and carries no credential. The error holds no
+// text of the converter's, which could quote another tenant's object.
 func (c *Cluster) Convert(ctx context.Context, webhook *extensionsv1.WebhookConversion, objects []unstructured.Unstructured, apiVersion string) ([]unstructured.Unstructured, error) {
 	review := extensionsv1.ConversionReview{
 		TypeMeta: metav1.TypeMeta{APIVersion: extensionsv1.SchemeGroupVersion.String(), Kind: "ConversionReview"},
@@ -35,7 +36,8 @@ func (c *Cluster) Convert(ctx context.Context, webhook *extensionsv1.WebhookConv
 		Name(fmt.Sprintf("https:%s:%d", service.Name, ptr.Deref(service.Port, 443))).Suffix(ptr.Deref(service.Path, ""))
 	body, err := withJSON(request, review).SetHeader("Accept", runtime.ContentTypeJSON).DoRaw(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("service %s/%s does not answer (%s)", service.Namespace, service.Name, apierrors.ReasonForError(err))
+		reason := cmp.Or(apierrors.ReasonForError(err), "no reason given")
+		return nil, fmt.Errorf("service %s/%s does not answer (%s)", service.Namespace, service.Name, reason)
 	}
 	var answer struct {
 		Response struct {

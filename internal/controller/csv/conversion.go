@@ -55,7 +55,9 @@ func (c *controller) goesWith(csv *kube.CSV) leavingConverter {
 	if len(services) == 0 {
 		return nil
 	}
-	others := slices.DeleteFunc(c.Originals(csv.Namespace), func(other *kube.CSV) bool { return other.DeletionTimestamp != nil })
+	others := slices.DeleteFunc(c.Originals(csv.Namespace), func(other *kube.CSV) bool {
+		return other.DeletionTimestamp != nil
+	})
 	return func(crd *extensionsv1.CustomResourceDefinition) bool {
 		ends := install.Converts([]*kube.CSV{csv}, crd.Name) || c.Successor(csv) == nil
 		return ends && callsOneOf(crd, csv.Namespace, services) && !install.Converts(others, crd.Name)
@@ -69,9 +71,11 @@ func (p *pass) droppedConversions(services []string) leavingConverter {
 	}
 	versions := slices.Concat([]*kube.CSV{p.csv}, p.ancestors, p.descendants)
 	return func(crd *extensionsv1.CustomResourceDefinition) bool {
-		// A plan names its CSV's converter, without a CA, before that CSV exists.
-		return callsOneOf(crd, p.csv.Namespace, services) && len(crd.Spec.Conversion.Webhook.ClientConfig.CABundle) > 0 &&
-			!install.Converts(versions, crd.Name) && !install.ConversionIsOthers(crd) && crd.Annotations[install.ConversionKept] == ""
+		if !callsOneOf(crd, p.csv.Namespace, services) || install.Converts(versions, crd.Name) {
+			return false
+		}
+		isKept := crd.Annotations[install.ConversionKept] != ""
+		return !isKept && !install.AwaitsCA(crd) && !install.ConversionIsOthers(crd)
 	}
 }
 
@@ -80,7 +84,8 @@ func callsOneOf(crd *extensionsv1.CustomResourceDefinition, namespace string, se
 	return service != nil && service.Namespace == namespace && slices.Contains(services, service.Name)
 }
 
-// stopConversions reports whether none of a CSV's CRDs needs a leaving converter any more. If not, the CSV gets another pass.
+// stopConversions reports whether none of a CSV's CRDs needs a leaving converter any more. If not, the CSV gets another
+// pass.
 func (c *controller) stopConversions(ctx context.Context, csv *kube.CSV, leaving leavingConverter) (stopped bool, err error) {
 	if leaving == nil {
 		return true, nil

@@ -70,16 +70,18 @@ func (r *run) needsEarlierStep(it *item) bool {
 		case "Role", "ClusterRole":
 			return pending(other) && other.object.GetName() == role && r.rights().Scoped()
 		case bundle.CRDKind:
-			return !plan.Done(other.step) && slices.ContainsFunc(bundle.CRDAPIs(other.object), func(api bundle.API) bool {
+			defines := func(api bundle.API) bool {
 				return api.Kind == it.object.GetKind() && api.Group == it.object.GroupVersionKind().Group
-			})
+			}
+			return !plan.Done(other.step) && slices.ContainsFunc(bundle.CRDAPIs(other.object), defines)
 		}
 		return false
 	})
 }
 
-// rehearseWorkloads finds the names that the CSV will need and that someone else has. It also protects a running version from
-// an upgrade whose Deployments would be refused. A first install has nothing to protect, and its CSV reports the refusal.
+// rehearseWorkloads finds the names that the CSV will need and that someone else has. It also protects a running
+// version from an upgrade whose Deployments would be refused. A first install has nothing to protect, and its CSV
+// reports the refusal.
 func (r *run) rehearseWorkloads(ctx context.Context, it *item) (failures []error) {
 	csv, writer := it.csv, r.writer(it)
 	for _, entry := range csv.Spec.InstallStrategy.StrategySpec.DeploymentSpecs {
@@ -101,7 +103,8 @@ func (r *run) rehearseWorkloads(ctx context.Context, it *item) (failures []error
 	return failures
 }
 
-// checkPackagesAgree refuses a plan whose packages ship one object differently. The dry runs cannot tell, as neither is written.
+// checkPackagesAgree refuses a plan whose packages ship one object differently. The dry runs cannot tell, as neither is
+// written.
 func (r *run) checkPackagesAgree() error {
 	type name struct{ kind, name string }
 	first := map[name]*item{}
@@ -111,7 +114,8 @@ func (r *run) checkPackagesAgree() error {
 		if !clashes {
 			first[key] = it
 		} else if other.csv != it.csv && !install.Agree(it.object, other.object) {
-			return plan.Lasting(fmt.Errorf("%s and %s each ship %s %s, and differ on it; install one of them first, and then hand the object over",
+			return plan.Lasting(fmt.Errorf("%s and %s each ship %s %s, and differ on it; "+
+				"install one of them first, and then hand the object over",
 				other.step.Resolving, it.step.Resolving, it.object.GetKind(), key.name))
 		}
 	}

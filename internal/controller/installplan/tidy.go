@@ -20,14 +20,16 @@ func (c *controller) tidyCRD(ctx context.Context, key kube.Key) error {
 		return c.resumeCRD(ctx, key.Name)
 	}
 	// A plan names its CSV's converter in the CRD before that CSV exists.
-	atWork := slices.ContainsFunc(c.Plans.In(key.Namespace), func(p *v1alpha1.InstallPlan) bool { return !plan.Finished(p) })
+	atWork := slices.ContainsFunc(c.Plans.In(key.Namespace), func(p *v1alpha1.InstallPlan) bool {
+		return !plan.Finished(p)
+	})
 	if atWork && !c.Closing(key.Namespace) || install.Converts(c.Originals(key.Namespace), key.Name) {
 		return nil
 	}
 	writer := install.WriterNamed(c.Cluster, kube.Key{Namespace: key.Namespace}, install.RightsUnder())
 	return writer.StopConversion(ctx, key.Name, func(crd *crdcheck.CRD) bool {
 		service := install.ConversionService(crd)
-		return service != nil && service.Namespace == key.Namespace && len(crd.Spec.Conversion.Webhook.ClientConfig.CABundle) == 0 &&
+		return service != nil && service.Namespace == key.Namespace && install.AwaitsCA(crd) &&
 			writer.WasShippedHere(crd) && !install.ConversionIsOthers(crd)
 	})
 }

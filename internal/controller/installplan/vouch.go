@@ -17,8 +17,9 @@ import (
 	"davit.dev/davit/internal/render"
 )
 
-// vouch finds out whether a CSV's roles and CRDs are those that a global catalog offers. Davit writes such ones beyond a scoped
-// group's namespace with its own rights. Any others may be the work of a tenant who has a catalog, or who can edit plans.
+// vouch finds out whether a CSV's roles and CRDs are those that a global catalog offers. Davit writes such ones beyond
+// a scoped group's namespace with its own rights. Any others may be the work of a tenant who has a catalog, or who can
+// edit plans.
 func (r *run) vouch(ctx context.Context, csvItem *item) error {
 	items := r.itemsOf(csvItem)
 	vouched := true
@@ -29,7 +30,9 @@ func (r *run) vouch(ctx context.Context, csvItem *item) error {
 		}
 		vouched = offered != nil && !slices.ContainsFunc(items, func(it *item) bool {
 			reachesOut := it.kind() == "Role" || it.kind() == "RoleBinding" || it.kind() == bundle.CRDKind
-			return reachesOut && !slices.ContainsFunc(offered, func(object *unstructured.Unstructured) bool { return kube.Same(object, it.object) })
+			return reachesOut && !slices.ContainsFunc(offered, func(object *unstructured.Unstructured) bool {
+				return kube.Same(object, it.object)
+			})
 		})
 	}
 	for _, it := range items {
@@ -50,8 +53,8 @@ func (r *run) offered(ctx context.Context, csvItem *item) ([]*unstructured.Unstr
 	return render.Bundle(found, render.Install{Namespace: r.plan.Namespace})
 }
 
-// vouchedRelease finds a release whose verdict is on record, so that it outlives the catalog: the one that a rollback returns to,
-// or the one that an interrupted plan has begun to install.
+// vouchedRelease finds a release whose verdict is on record, so that it outlives the catalog: the one that a rollback
+// returns to, or the one that an interrupted plan has begun to install.
 func (r *run) vouchedRelease(ctx context.Context, csv *kube.CSV) (*bundle.Bundle, error) {
 	for _, name := range []string{csv.Name, csv.Spec.Replaces} {
 		existing := r.Original(csv.Namespace, name)

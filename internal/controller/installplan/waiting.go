@@ -39,7 +39,8 @@ func questionsIn(err error) questions {
 	return all
 }
 
-// approvalTakenBack annotates, in format 1, an approved plan that was made to wait for a second approval over stored values.
+// approvalTakenBack annotates, in format 1, an approved plan that was made to wait for a second approval over stored
+// values.
 const approvalTakenBack = "davit.dev/drops-values"
 
 // restoreApproval lets such a plan ask for consent, as any other does.

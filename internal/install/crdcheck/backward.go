@@ -12,12 +12,14 @@ import (
 	"davit.dev/davit/internal/tenancy"
 )
 
-// Backward refuses to go back to an operator that was written for an older CRD, if it could not work with what is stored.
-// The live CRD stays, but that operator would drop the fields that it does not know whenever it wrote an object.
-// Converted says that a webhook will go on converting. Only the objects in its targets count, since the others may be those of another install, which stays.
+// Backward refuses to go back to an operator that was written for an older CRD, if it could not work with what is
+// stored. The live CRD stays, but that operator would drop the fields that it does not know whenever it wrote an
+// object. Converted says that a webhook will go on converting. Only the objects in its targets count, since the others
+// may be those of another install, which stays.
 func Backward(ctx context.Context, reader client.Reader, live, older *CRD, converted bool, targets tenancy.Targets) error {
 	refuse := func(format string, args ...any) error {
-		return plan.Lasting(fmt.Errorf("going back would strand data of %s: %s", live.Name, fmt.Sprintf(format, args...)))
+		cause := fmt.Sprintf(format, args...)
+		return plan.Lasting(fmt.Errorf("going back would strand data of %s: %s", live.Name, cause))
 	}
 	for _, stored := range live.Status.StoredVersions {
 		if VersionOf(older, stored) == nil {
@@ -35,7 +37,8 @@ func Backward(ctx context.Context, reader client.Reader, live, older *CRD, conve
 		// The earlier release would read and write the stored fields as if they were those of its own version.
 		known = StorageVersion(older)
 		if HasWebhook(live) || !keepsFields(schemaOf(known), schemaOf(storage)) {
-			return refuse("objects are stored as version %s, and the earlier release uses %s and has no converter", storage.Name, used)
+			return refuse("objects are stored as version %s, and the earlier release uses %s and has no converter",
+				storage.Name, used)
 		}
 	}
 	earlier, err := compile(known)
@@ -60,7 +63,8 @@ func Backward(ctx context.Context, reader client.Reader, live, older *CRD, conve
 	case err != nil:
 		return err
 	case findings.Losses.Counts != nil:
-		return refuse("the earlier release does not know %s; in all: %s", findings.Losses.Example, strings.Join(findings.Losses.Counts.Lines(), ", "))
+		return refuse("the earlier release does not know %s; in all: %s",
+			findings.Losses.Example, strings.Join(findings.Losses.Counts.Lines(), ", "))
 	case findings.SchemaViolation != "":
 		return refuse("the earlier release would not accept %s", findings.SchemaViolation)
 	}

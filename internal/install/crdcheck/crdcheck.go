@@ -68,11 +68,13 @@ func (c Change) comparisons() []comparison {
 		}
 	}
 	return slices.DeleteFunc(all, func(one comparison) bool {
-		return keepsFields(schemaOf(one.from), schemaOf(one.to)) && (!one.written || accepts(schemaOf(one.from), schemaOf(one.to)))
+		before, after := schemaOf(one.from), schemaOf(one.to)
+		return keepsFields(before, after) && (!one.written || accepts(before, after))
 	})
 }
 
-// MayDropValues reports whether the next CRD, or its converter, may have no place for a field that an object could have.
+// MayDropValues reports whether the next CRD, or its converter, may have no place for a field that an object could
+// have.
 func (c Change) MayDropValues() bool {
 	return len(c.convertedVersions()) > 0 || slices.ContainsFunc(c.comparisons(), func(one comparison) bool {
 		return !keepsFields(schemaOf(one.from), schemaOf(one.to))
@@ -94,7 +96,8 @@ func (c Change) Check(ctx context.Context, reader client.Reader) (Findings, erro
 	for _, one := range c.comparisons() {
 		inspect, err := c.inspector(ctx, one, &findings)
 		if err != nil {
-			return findings, plan.Lasting(fmt.Errorf("the CRD cannot be updated: schema of version %s: %w", one.to.Name, err))
+			err = fmt.Errorf("the CRD cannot be updated: schema of version %s: %w", one.to.Name, err)
+			return findings, plan.Lasting(err)
 		}
 		if err := Each(ctx, reader, c.Live, one.from.Name, inspect); err != nil {
 			return findings, err

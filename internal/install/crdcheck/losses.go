@@ -128,7 +128,8 @@ func (l *Losses) add(object *unstructured.Unstructured, values []Value) {
 	slices.SortFunc(values, func(a, b Value) int { return strings.Compare(a.Path, b.Path) })
 	for _, value := range values {
 		if l.Counts == nil {
-			*l = Losses{Counts: Counts{}, Versions: sets.New[string](), counted: sets.New[countedField](), hashes: sets.New[string]()}
+			l.Counts, l.Versions = Counts{}, sets.New[string]()
+			l.counted, l.hashes = sets.New[countedField](), sets.New[string]()
 			l.Example = value.Path + " of " + describe(object)
 		}
 		l.Versions.Insert(object.GroupVersionKind().Version)

@@ -42,7 +42,8 @@ func compile(version *Version) (compiled, error) {
 		source = version.Schema.OpenAPIV3Schema
 	}
 	internal := &apiextensions.JSONSchemaProps{}
-	if err := extensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(source, internal, nil); err != nil {
+	err := extensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(source, internal, nil)
+	if err != nil {
 		return compiled{}, err
 	}
 	shape, err := structural.NewStructural(internal)
@@ -63,7 +64,8 @@ func compileLive(version *Version) compiled {
 	return live
 }
 
-// dropped lists the values that the API server would prune from an object, and the nulls that it would put a default in place of.
+// dropped lists the values that the API server would prune from an object, and the nulls that it would put a default in
+// place of.
 func (c compiled) dropped(object map[string]any) []Value {
 	read := runtime.DeepCopyJSON(object)
 	pruning.Prune(read, c.shape, true)
@@ -153,8 +155,8 @@ func (c compiled) schemaFaults(object *unstructured.Unstructured) sets.Set[strin
 	return faults
 }
 
-// ruleFaults lists the CEL rules for which the API server would refuse an unrelated edit of an object.
-// Its ratcheting excuses a rule on a value that the edit leaves alone. Every edit changes the object, and its spec or status.
+// ruleFaults lists the CEL rules for which the API server would refuse an unrelated edit of an object. Its ratcheting
+// excuses a rule on a value that the edit leaves alone. Every edit changes the object, and its spec or status.
 func (c compiled) ruleFaults(ctx context.Context) func(*unstructured.Unstructured) sets.Set[string] {
 	return func(object *unstructured.Unstructured) sets.Set[string] {
 		faults := sets.New[string]()
@@ -163,7 +165,8 @@ func (c compiled) ruleFaults(ctx context.Context) func(*unstructured.Unstructure
 		}
 		read := c.asRead(object)
 		edit := common.NewCorrelatedObject(read, beforeAnEdit(read), &model.Structural{Structural: c.shape})
-		refusals, _ := c.rules().Validate(ctx, nil, c.shape, read, read, celconfig.RuntimeCELCostBudget, cel.WithRatcheting(edit))
+		ratcheting := cel.WithRatcheting(edit)
+		refusals, _ := c.rules().Validate(ctx, nil, c.shape, read, read, celconfig.RuntimeCELCostBudget, ratcheting)
 		for _, refusal := range refusals {
 			faults.Insert(describeRule(refusal))
 		}

@@ -8,12 +8,11 @@ import (
 	"slices"
 
 	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/pruning"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // Converter has a CRD's webhook convert objects to a version. It stores nothing, and keeps their order.
-type Converter func(ctx context.Context, objects []unstructured.Unstructured, version string) ([]unstructured.Unstructured, error)
+type Converter func(ctx context.Context, objects Objects, version string) (Objects, error)
 
 // ErrConverter is the error of a check that a converter has failed.
 var ErrConverter = errors.New("trying the converter")
@@ -42,7 +41,7 @@ func (c Change) checkRoundTrip(ctx context.Context, reader client.Reader, from *
 		return err
 	}
 	before := compileLive(from)
-	return eachPage(ctx, reader, c.Live, from.Name, func(objects []unstructured.Unstructured) error {
+	return eachPage(ctx, reader, c.Live, from.Name, func(objects Objects) error {
 		there, err := c.Convert(ctx, objects, storage.Name)
 		if err != nil {
 			return fmt.Errorf("%w of %s: %w", ErrConverter, c.Live.Name, err)

@@ -9,7 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// This file compares schemas without looking at any object. Where it is unsure, it answers that an object could be harmed.
+// This file compares schemas without looking at any object. Where it is unsure, it answers that an object could be
+// harmed.
 
 type props = extensionsv1.JSONSchemaProps
 
@@ -43,7 +44,8 @@ func Covers(wide, narrow *CRD) bool {
 	})
 }
 
-// OnlyAdds reports whether the next CRD's versions are the live one's with nothing but further fields, columns and versions.
+// OnlyAdds reports whether the next CRD's versions are the live one's with nothing but further fields, columns and
+// versions.
 func OnlyAdds(live, next *CRD) bool {
 	return Covers(next, live) && !slices.ContainsFunc(live.Spec.Versions, func(before Version) bool {
 		after := VersionOf(next, before.Name)

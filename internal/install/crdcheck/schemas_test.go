@@ -63,7 +63,8 @@ func versionWith(spec props) *Version {
 	return &Version{Schema: &extensionsv1.CustomResourceValidation{OpenAPIV3Schema: root}}
 }
 
-// Whenever the comparison of two schemas spares reading the objects, the API server's own code must find no harm to any.
+// Whenever the comparison of two schemas spares reading the objects, the API server's own code must find no harm to
+// any.
 func TestSchemasThatCompareAsSafeHarmNoObject(test *testing.T) {
 	rapid.Check(test, func(t *rapid.T) {
 		g := NewWithT(t)

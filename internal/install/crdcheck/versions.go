@@ -16,6 +16,8 @@ type (
 	CRD = extensionsv1.CustomResourceDefinition
 	// Version is one of a CRD's versions.
 	Version = extensionsv1.CustomResourceDefinitionVersion
+	// Objects are some of a CRD's custom resources.
+	Objects = []unstructured.Unstructured
 )
 
 // PageSize is how many objects are asked for at a time.
@@ -59,7 +61,7 @@ func ListKind(crd *CRD, version string) schema.GroupVersionKind {
 
 // Each visits every object of a CRD, as one version shows it.
 func Each(ctx context.Context, reader client.Reader, crd *CRD, version string, visit func(*unstructured.Unstructured)) error {
-	return eachPage(ctx, reader, crd, version, func(objects []unstructured.Unstructured) error {
+	return eachPage(ctx, reader, crd, version, func(objects Objects) error {
 		for i := range objects {
 			visit(&objects[i])
 		}
@@ -67,7 +69,7 @@ func Each(ctx context.Context, reader client.Reader, crd *CRD, version string, v
 	})
 }
 
-func eachPage(ctx context.Context, reader client.Reader, crd *CRD, version string, visit func([]unstructured.Unstructured) error) error {
+func eachPage(ctx context.Context, reader client.Reader, crd *CRD, version string, visit func(Objects) error) error {
 	token := ""
 	for {
 		page := &unstructured.UnstructuredList{}
