@@ -160,7 +160,10 @@ func (w Writer) release(ctx context.Context, reference *kube.Metadata, others fu
 		// Those that OLM installed and that ship the object with other content take the claim over.
 		heirs := others().claiming(reference)
 		for _, heir := range heirs {
-			all[heir] = all[unrecorded]
+			// A scoped tenant's word keeps the object, and gives no right to delete it.
+			if heir.Vouched {
+				all[heir.Namespace+"/"+heir.Name] = all[unrecorded]
+			}
 		}
 		if len(heirs) == 0 && !ownership.Held {
 			delete(all, unrecorded)
@@ -203,12 +206,9 @@ func (w Writer) otherInstalls() installs {
 	return found
 }
 
-// claiming lists the adopted CSVs that ship an object. Any other has claimed it if it may.
-func (i installs) claiming(reference *kube.Metadata) (claimants []string) {
-	for _, recorded := range i.records {
-		if recorded.Adopted && recorded.Claimed(reference) {
-			claimants = append(claimants, recorded.Namespace+"/"+recorded.Name)
-		}
-	}
-	return claimants
+// claiming lists the adopted installs that ship an object. Any other has claimed it if it may.
+func (i installs) claiming(reference *kube.Metadata) []*record.Record {
+	return slices.DeleteFunc(slices.Clone(i.records), func(recorded *record.Record) bool {
+		return !recorded.Adopted || !recorded.Claimed(reference)
+	})
 }

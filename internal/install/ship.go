@@ -36,8 +36,8 @@ type Shipment struct {
 }
 
 var (
-	// ErrShared says that a repair leaves an object to whoever else has it, so that two repairs never undo each other.
-	ErrShared = errors.New("someone else has the object too")
+	// errShared says that a repair leaves an object to whoever else has it, so that two repairs never undo each other.
+	errShared = errors.New("someone else has the object too")
 	// errNotOwn turns a write into an addition.
 	errNotOwn = errors.New("the object is not the operator's")
 )
@@ -63,7 +63,7 @@ func (w Writer) Restore(ctx context.Context, shipment Shipment) (apply.Result, e
 	fit := func(desired, live *unstructured.Unstructured) error {
 		other = live
 		if live != nil && w.Holds(live) && w.ownershipOf(live).Held {
-			return ErrShared
+			return errShared
 		}
 		return w.fit(desired, live, shipment)
 	}
@@ -72,7 +72,7 @@ func (w Writer) Restore(ctx context.Context, shipment Shipment) (apply.Result, e
 	if errors.Is(err, errNotOwn) && len(w.ownershipOf(other).Rivals) > 0 {
 		result, err = w.addTo(ctx, other, shipment)
 	}
-	if errors.Is(err, errNotOwn) || errors.Is(err, ErrShared) || errors.As(err, new(*ConsentNeeded)) {
+	if errors.Is(err, errNotOwn) || errors.Is(err, errShared) || errors.As(err, new(*ConsentNeeded)) {
 		return apply.Result{Object: other}, nil
 	}
 	return result, err

@@ -32,6 +32,7 @@ func (r *run) adopt(ctx context.Context, csv *kube.CSV) error {
 	}
 	var found *bundle.Bundle
 	if earlier != nil && earlier.Kept(r.Cluster) {
+		adopted.Vouched = !r.rights().Scoped() // The record does not say where the bundle came from.
 		found, err = earlier.Load(ctx, r.Cluster)
 	} else {
 		found, adopted.Vouched, err = r.bundleOf(ctx, csv)
