@@ -39,7 +39,7 @@ RACE ?= TestASoak|TestEditingConfig|TestOfRacingGroups|TestATakeoverHolds|TestAF
 # "make lint" vets, which saves analysing every dependency once more for each build.
 test: tools ansible
 	RAPID_SEED=1 go test -vet=off $(TESTFLAGS) ./deploy ./internal/... ./samples/... ./test/bench/compare
-	KUBE_CACHE_MUTATION_DETECTOR=true go test -vet=off -timeout 20m -skip '$(RACE)' $(TESTFLAGS) ./test/api
+	KUBE_CACHE_MUTATION_DETECTOR=true go test -vet=off -timeout 30m -skip '$(RACE)' $(TESTFLAGS) ./test/api
 	CGO_ENABLED=1 KUBE_CACHE_MUTATION_DETECTOR=true go test -vet=off -race -timeout 30m -run '$(RACE)' $(TESTFLAGS) ./test/api
 	$(WITH_ANSIBLE) go test -vet=off -count 1 -parallel 4 -timeout 20m $(TESTFLAGS) ./test/ansible
 

@@ -28,7 +28,7 @@ type rewriter struct {
 func (r rewriter) rewrite(ctx context.Context, object *kube.Metadata) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	version := crdcheck.ReadableVersion(r.crd)
+	version := r.writableVersion()
 	resource := crdcheck.ListKind(r.crd, version.Name).GroupVersion().WithResource(r.crd.Spec.Names.Plural)
 	moved, err := r.moveManagers(ctx, resource, object)
 	if !moved && (err == nil || isRefusal(err)) {
@@ -45,6 +45,16 @@ func (r rewriter) rewrite(ctx context.Context, object *kube.Metadata) error {
 			"correct or delete it", name)
 	}
 	return fmt.Errorf("%s: %w", name, err)
+}
+
+// writableVersion is a served version that is not going, since those refuse writes.
+func (r rewriter) writableVersion() *crdcheck.Version {
+	if staying := crdcheck.ReadableVersion(r.next); staying != nil {
+		if version := crdcheck.VersionOf(r.crd, staying.Name); version != nil && version.Served {
+			return version
+		}
+	}
+	return crdcheck.ReadableVersion(r.crd)
 }
 
 func isRefusal(err error) bool {

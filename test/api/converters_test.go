@@ -162,3 +162,19 @@ func TestANullThatWouldReadAsADefaultIsAskedAbout(test *testing.T) {
 	t.Expect(plan.Status.Phase).To(Equal(olm.InstallPlanPhaseRequiresApproval))
 	t.Expect(plan.Status.Message).To(ContainSubstring("spec.keep (1 in " + t.NS + ")"))
 }
+
+func TestAMigrationIsFinishedThoughItsSubscriptionIsPausedAndItsStorageVersionIsNotServed(test *testing.T) {
+	t := beginWithGroup(test)
+	hub := storedWidgets("v2", "colour")
+	hub.Served = false
+	first, next := plainRelease(storedWidgets("v1", "colour")), plainRelease(hub, servedWidgets("v3", "colour"))
+	installFirstWidgetRelease(t, first.bundle(t, "1.0.0"), next.bundle(t, "1.1.0"))
+	specs := numberedWidgetSpecs(2, "colour")
+	storeWidgetSpecs(t, "v1", t.NS, specs)
+	plan, subscription := beginWidgetUpgrade(t), t.Subscription(t.NS)
+	t.Until(plan, func(g Gomega) { g.Expect(plan.Status.Message).To(HavePrefix("migrating")) })
+
+	t.Annotate(subscription, "davit.dev/paused", "true")
+	t.Plan(subscription, olm.InstallPlanPhaseComplete)
+	t.Expect(readWidgetSpecs(t, "v3")).To(Equal(specs))
+}

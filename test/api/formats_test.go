@@ -148,7 +148,7 @@ func takeOverWithEarlierDavit(t *T, earlier earlierDavit) string {
 	recording, err := os.ReadFile("testdata/olm-state.jsonl")
 	t.Must(err)
 	source := swap.Source(swap.BeforeTakeover)
-	made := append(controllers, source,
+	made := append(slices.Clone(controllers), source,
 		&appsv1.Deployment{ObjectMeta: home.Meta("davit")}, &corev1.ConfigMap{ObjectMeta: home.Meta("davit-takeover")})
 	for _, object := range slices.Backward(swap.Replay(t, recording)) {
 		made = append(made, object)

@@ -14,28 +14,25 @@ import (
 func TestAUsersCRDIsOnlyEverAddedTo(test *testing.T) {
 	test.Parallel()
 	status := &extensionsv1.CustomResourceSubresources{Status: &extensionsv1.CustomResourceSubresourceStatus{}}
-	for title, differ := range map[string]func(users, bundles *widgetDefinition) []Option{
-		"a column": func(users, _ *widgetDefinition) []Option {
+	for title, differ := range map[string]func(users, bundles *widgetDefinition, csv *CSV){
+		"a column": func(users, _ *widgetDefinition, _ *CSV) {
 			users.Spec.Versions[0].AdditionalPrinterColumns = []extensionsv1.CustomResourceColumnDefinition{
 				{Name: "Colour", Type: "string", JSONPath: ".spec.colour"},
 			}
-			return nil
 		},
-		"a constraint": func(users, _ *widgetDefinition) []Option {
+		"a constraint": func(users, _ *widgetDefinition, _ *CSV) {
 			widgetFields(users)["colour"] = widgetSchema{Type: "string", Enum: []extensionsv1.JSON{{Raw: []byte(`"red"`)}}}
-			return nil
 		},
-		"a subresource": func(_, bundles *widgetDefinition) []Option {
+		"a subresource": func(_, bundles *widgetDefinition, _ *CSV) {
 			bundles.Spec.Versions[0].Subresources = status
-			return nil
 		},
-		"a converter": func(_, bundles *widgetDefinition) []Option { return []Option{Converts(bundles)} },
+		"a converter": func(_, bundles *widgetDefinition, csv *CSV) { Converts(bundles)(csv) },
 	} {
 		test.Run(title, func(test *testing.T) {
 			t := begin(test)
 			t.Group()
 			users, bundles := defineWidgets(t, storedWidgets("v1", "colour")), defineWidgets(t, storedWidgets("v1", "colour", "size"))
-			t.Catalog(widgetBundle(t, "1.0.0", bundles, differ(users, bundles)...))
+			t.Catalog(widgetBundle(t, "1.0.0", bundles, func(csv *CSV) { differ(users, bundles, csv) }))
 			t.Create(users)
 			t.Ready(t.Subscribe(t.NS), "RequiresApproval", "CustomResourceDefinition "+users.Name+" exists")
 			t.Expect(Get(t, users).Generation).To(BeEquivalentTo(1))

@@ -140,6 +140,11 @@ func (r *run) setInstalled(holds corev1.ConditionStatus, reason v1alpha1.Install
 
 // pausedBy names a paused Subscription that the plan is for. A plan that has begun is finished: half an install helps no one.
 func (r *run) pausedBy() string {
+	// So is a migration, during which the old versions take no writes.
+	reason := r.plan.Status.GetCondition(v1alpha1.InstallPlanInstalled).Reason
+	if reason == install.MigratingReason || reason == install.MigrationBlockedReason {
+		return ""
+	}
 	for _, subscription := range r.Subscriptions.In(r.plan.Namespace) {
 		if ref := subscription.Status.InstallPlanRef; ref != nil && ref.UID == r.plan.UID && settings.IsPaused(subscription) && !plan.Begun(r.plan) {
 			return subscription.Name
