@@ -184,7 +184,7 @@ func (m *migration) rewritePage(ctx context.Context, r rewriter) error {
 	rewrites, failed := errgroup.WithContext(ctx)
 	rewrites.SetLimit(rewritesAtOnce)
 	for i := range page.Items {
-		if rewritePace.Wait(failed) != nil {
+		if failed.Err() != nil {
 			break
 		}
 		rewrites.Go(func() error {

@@ -30,10 +30,10 @@ func (r rewriter) rewrite(ctx context.Context, object *kube.Metadata) error {
 	defer cancel()
 	version := r.writableVersion()
 	resource := crdcheck.ListKind(r.crd, version.Name).GroupVersion().WithResource(r.crd.Spec.Names.Plural)
-	moved, err := r.moveManagers(ctx, resource, object)
-	if !moved && (err == nil || isRefusal(err)) {
+	stored, err := r.moveManagers(ctx, resource, object)
+	if !stored && (err == nil || isRefusal(err)) {
 		// The whole object is stored either way, and admission webhooks seldom have a say in a status.
-		err = r.cluster.Rewrite(ctx, resource, object, crdcheck.HasStatus(version), nil)
+		err = r.write(ctx, resource, object, crdcheck.HasStatus(version), nil)
 	}
 	name := r.crd.Spec.Names.Kind + " " + cache.MetaObjectToName(object).String()
 	switch {
@@ -45,6 +45,16 @@ func (r rewriter) rewrite(ctx context.Context, object *kube.Metadata) error {
 			"correct or delete it", name)
 	}
 	return fmt.Errorf("%s: %w", name, err)
+}
+
+// write waits for its turn, so that second attempts count towards the pace too.
+func (r rewriter) write(
+	ctx context.Context, resource schema.GroupVersionResource, object *kube.Metadata, status bool, metadata map[string]any,
+) error {
+	if err := rewritePace.Wait(ctx); err != nil {
+		return err
+	}
+	return r.cluster.Rewrite(ctx, resource, object, status, metadata)
 }
 
 // writableVersion is a served version that is not going, since those refuse writes.
@@ -61,9 +71,13 @@ func isRefusal(err error) bool {
 	return apierrors.IsInvalid(err) || apierrors.IsForbidden(err) || apierrors.IsBadRequest(err)
 }
 
-// moveManagers rewrites an object whose managed fields name a version that is going, and reports whether it did.
+// moveManagers rewrites an object whose managed fields name a version that is going.
 // The API server refuses every server-side apply to an object that names a version which it does not know.
-func (r rewriter) moveManagers(ctx context.Context, resource schema.GroupVersionResource, object *kube.Metadata) (moved bool, err error) {
+// It reports whether the object is now known to be stored at the storage version.
+func (r rewriter) moveManagers(
+	ctx context.Context, resource schema.GroupVersionResource, object *kube.Metadata,
+) (stored bool, err error) {
+	listedAt := object.ResourceVersion
 	err = retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		managers := slices.Clone(object.ManagedFields)
 		for i, manager := range managers {
@@ -72,10 +86,12 @@ func (r rewriter) moveManagers(ctx context.Context, resource schema.GroupVersion
 			}
 		}
 		if kube.Same(managers, object.ManagedFields) {
+			// Whoever wrote the object since it was listed has stored it at the storage version.
+			stored = object.ResourceVersion != listedAt
 			return nil
 		}
 		metadata := map[string]any{"resourceVersion": object.ResourceVersion, "managedFields": managers}
-		err := r.cluster.Rewrite(ctx, resource, object, false, metadata)
+		err := r.write(ctx, resource, object, false, metadata)
 		if apierrors.IsConflict(err) {
 			fresh := &kube.Metadata{}
 			fresh.SetGroupVersionKind(resource.GroupVersion().WithKind(r.crd.Spec.Names.Kind))
@@ -84,10 +100,10 @@ func (r rewriter) moveManagers(ctx context.Context, resource schema.GroupVersion
 			}
 			object = fresh
 		}
-		moved = err == nil
+		stored = err == nil
 		return err
 	})
-	return moved, err
+	return stored, err
 }
 
 func versionNamedBy(crd *crdcheck.CRD, manager metav1.ManagedFieldsEntry) *crdcheck.Version {

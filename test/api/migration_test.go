@@ -410,5 +410,7 @@ func TestALargeMigrationShowsProgressIsPacedAndSurvivesKills(test *testing.T) {
 	expectMigratedToV2(t, specs)
 	t.Expect(Get(t, crd).Spec.Versions).To(ConsistOf(HaveField("Name", "v2")))
 	t.Expect(progress()).To(ContainElement(And(BeNumerically(">", 0), BeNumerically("<", total))))
-	t.Expect(gate.expectPaced(t)).To(BeNumerically("<=", total+2*pageSize), "a kill should cost one page at most")
+	const killsAfterTheFirstRewrite = 3
+	mostRewrites := total + killsAfterTheFirstRewrite*pageSize
+	t.Expect(gate.expectPaced(t)).To(BeNumerically("<=", mostRewrites), "a kill should cost one page at most")
 }
